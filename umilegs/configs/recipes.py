@@ -1,0 +1,96 @@
+"""Named sets of settings, and laying a file over one."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from umilegs.configs.settings import Settings
+from umilegs.errors import UserError
+
+Recipe = Literal["quick", "full", "paper"]
+SETTINGS_FORMAT = 1
+
+RECIPES: dict[Recipe, dict[str, Any]] = {
+    "quick": {},
+    "full": {
+        "minutes": 5,
+        "motions": {"generated": 4096},
+        "task": {"roughness_samples": 100e6},
+        "controller": {"hidden": (384, 256, 128)},
+        "ppo": {
+            "robots": 16384,
+            "epochs": 3,
+            "minibatches": 16,
+            "critic_hidden": (384, 256, 128),
+            "discount": 0.98,
+            "gae_lambda": 0.92,
+            "target_kl": 0.015,
+            "learning_rate": 1.5e-3,
+            "learning_rate_samples": 200e6,
+            "averaging_iterations": 50,
+        },
+    },
+    # From the training config in UMI on Legs' repository.
+    "paper": {
+        "motions": {"hard_share": 0},
+        "task": {"episode_s": 7, "phone_share": 0, "short_preview_share": 0},
+        "reward": {"shape": "paper"},
+        "controller": {
+            "hidden": (128, 64, 32),
+            "activation": "elu",
+            "features": "paper",
+            "estimator": False,
+            "arm_prior": False,
+            "gait_prior": False,
+            "action_smoothing": 0,
+        },
+        "ppo": {
+            "robots": 4096,
+            "epochs": 32,
+            "minibatches": 4,
+            "critic_hidden": (128, 64, 32),
+            "discount": 0.99,
+            "gae_lambda": 0.95,
+            "initial_std": 1,
+            "entropy": 0.01,
+            "smoothness": 0,
+            "target_kl": 0.01,
+            "learning_rate": 1e-2,
+            "learning_rate_samples": 1e12,
+            "averaging_iterations": 1,
+        },
+    },
+}
+
+
+def overridden(settings: Settings, changes: dict[str, Any], source: str) -> Settings:
+    """`settings` with `changes`, validated. `source` says where they came from, for an error."""
+    merged = msgspec.to_builtins(settings)
+    for key, value in changes.items():
+        merged[key] = merged[key] | value if isinstance(merged.get(key), dict) and isinstance(value, dict) else value
+    try:
+        return msgspec.convert(merged, Settings)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("$.", "")
+        raise UserError(f"{source}: {problem}. `umilegs train --help` lists the settings.") from None
+
+
+def recipe_settings(recipe: Recipe) -> Settings:
+    return overridden(Settings(), RECIPES[recipe], f"recipe {recipe}")
+
+
+def with_file(settings: Settings, path: Path) -> Settings:
+    try:
+        changes = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise UserError(f"{path} is not a TOML file: {error}. See settings.toml in any run for the layout.") from None
+    if (version := changes.pop("format", SETTINGS_FORMAT)) != SETTINGS_FORMAT:
+        raise UserError(f"{path} has settings format {version}, and this umilegs reads {SETTINGS_FORMAT}. Upgrade umilegs.")
+    return overridden(settings, changes, str(path))
+
+
+def as_toml(settings: Settings) -> bytes:
+    values = {key: value for key, value in msgspec.to_builtins(settings).items() if value is not None}
+    return msgspec.toml.encode({"format": SETTINGS_FORMAT, **values})

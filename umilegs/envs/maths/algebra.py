@@ -1,0 +1,140 @@
+"""Vectors, wxyz quaternions and small solves, over the last axes.
+
+Products are contractions with constant tables: few nodes in an ONNX graph, and the textbook formula once traced.
+"""
+
+import torch
+from torch import Tensor
+
+X, Y, Z = torch.eye(3)
+IDENTITY_QUAT = torch.tensor([1.0, 0, 0, 0])
+
+_CROSS = torch.linalg.cross(torch.eye(3)[:, None], torch.eye(3)[None])
+_QUAT_PRODUCT = torch.zeros(4, 4, 4)
+_QUAT_PRODUCT[0] = _QUAT_PRODUCT[:, 0] = torch.eye(4)
+_QUAT_PRODUCT[1:, 1:, 0] = -torch.eye(3)
+_QUAT_PRODUCT[1:, 1:, 1:] = _CROSS
+_CONJUGATE = torch.tensor([1.0, -1, -1, -1])
+_QUAT_TO_MATRIX = torch.einsum("ajm,mbi,b->abij", _QUAT_PRODUCT, _QUAT_PRODUCT, _CONJUGATE)[..., 1:, 1:]
+
+
+def _bilinear(a: Tensor, b: Tensor, table: Tensor) -> Tensor:
+    return (a.unsqueeze(-1) * b.unsqueeze(-2)).flatten(-2) @ table.reshape(a.shape[-1] * b.shape[-1], -1)
+
+
+def cross(a: Tensor, b: Tensor) -> Tensor:
+    return _bilinear(a, b, _CROSS)
+
+
+def skew(a: Tensor) -> Tensor:
+    """The matrix that crosses `a` with a vector."""
+    return (a @ _CROSS.mT.reshape(3, 9)).unflatten(-1, (3, 3))
+
+
+def length(a: Tensor) -> Tensor:
+    """Never zero, so that it is safe to divide by."""
+    return ((a * a).sum(-1) + 1e-14).sqrt()
+
+
+def unit(a: Tensor) -> Tensor:
+    return a / length(a).unsqueeze(-1)
+
+
+def capped(a: Tensor, longest: float) -> Tensor:
+    return a * (longest / length(a).clamp(min=longest)).unsqueeze(-1)
+
+
+def beyond(a: Tensor, free: float | Tensor) -> Tensor:
+    """The signed part of `a` outside ±`free`."""
+    return a - a.clamp(-free, free)  # type: ignore[arg-type]
+
+
+def minimum_jerk(progress: Tensor) -> Tensor:
+    share = progress.clamp(0, 1)
+    return share**3 * (10 + share * (6 * share - 15))
+
+
+def quat_product(a: Tensor, b: Tensor) -> Tensor:
+    return _bilinear(a, b, _QUAT_PRODUCT)
+
+
+def quat_inverse(quat: Tensor) -> Tensor:
+    return quat * _CONJUGATE
+
+
+def quat_to_matrix(quat: Tensor) -> Tensor:
+    return _bilinear(quat, quat, _QUAT_TO_MATRIX).unflatten(-1, (3, 3))
+
+
+def quat_from_rotvec(rotvec: Tensor) -> Tensor:
+    angle = length(rotvec).unsqueeze(-1)
+    return torch.cat([(angle / 2).cos(), rotvec * ((angle / 2).sin() / angle)], -1)
+
+
+def quat_from_yaw(yaw: Tensor) -> Tensor:
+    return (yaw / 2).cos() * IDENTITY_QUAT + (yaw / 2).sin() * torch.tensor([0.0, 0, 0, 1])
+
+
+def turned(quat: Tensor, rotvec_local: Tensor) -> Tensor:
+    return quat_product(quat, quat_from_rotvec(rotvec_local))
+
+
+def same_sign(quat: Tensor, reference: Tensor) -> Tensor:
+    return torch.where((quat * reference).sum(-1, keepdim=True) < 0, -quat, quat)
+
+
+def quat_blend(start: Tensor, end: Tensor, share: Tensor | float) -> Tensor:
+    return unit(start + share * (same_sign(end, start) - start))
+
+
+def turn_between(start: Tensor, end: Tensor) -> Tensor:
+    """The shortest turn from `start` to `end` about world axes: axis times 2 sin(angle / 2)."""
+    return 2 * quat_product(same_sign(end, start), quat_inverse(start))[..., 1:]
+
+
+def matrix_turn(start: Tensor, end: Tensor) -> Tensor:
+    """The turn from one rotation matrix to another about their parent's axes: axis times sin(angle)."""
+    return (end @ start.mT).flatten(-2) @ (-0.5 * _CROSS.reshape(9, 3))
+
+
+def angle_between(a: Tensor, b: Tensor) -> Tensor:
+    """Radians between two rotation matrices."""
+    return torch.atan2(length(matrix_turn(a, b)), ((a * b).sum((-1, -2)) - 1) / 2)
+
+
+def solve(matrix: Tensor, right: Tensor) -> Tensor:
+    """Gauss-Jordan elimination of a positive definite matrix, unrolled because ONNX has no linear solve."""
+    size = len(matrix)
+    rows, eye = torch.cat([matrix, right], 1), torch.eye(size)
+    for j in range(size):
+        rows = rows - (rows[:, j : j + 1] - eye[:, j : j + 1]) * (rows[j] / rows[j, j])
+    return rows[:, size:]
+
+
+def uniform(bounds: tuple[float, float], *shape: int) -> Tensor:
+    return bounds[0] + (bounds[1] - bounds[0]) * torch.rand(shape)
+
+
+def within(most: float | Tensor, *shape: int) -> Tensor:
+    return most * uniform((-1, 1), *shape)
+
+
+def chance(probability: float | Tensor) -> Tensor:
+    return torch.rand(()) < probability
+
+
+def sample_history(ages: Tensor, values: Tensor, age: Tensor) -> Tensor:
+    """Interpolate rows that are ordered newest first, holding the ends."""
+    share = ((age - ages[:-1]) / (ages[1:] - ages[:-1])).clamp(0, 1)
+    return values[0] + share @ (values[1:] - values[:-1])
+
+
+def pointing_heading(tool_to_world: Tensor) -> Tensor:
+    """The horizontal direction that a tool is held from, even when it points straight down. Shape (..., 2)."""
+    return unit(tool_to_world[..., :2, 2] + tool_to_world[..., 2:, 2] * tool_to_world[..., :2, 1])
+
+
+def heading_frame(base_to_world: Tensor) -> Tensor:
+    """The level frame that faces where the base does, as its axes in the world."""
+    ahead = unit(base_to_world[:2, 0])
+    return ahead[0] * torch.diag(X + Y) + ahead[1] * skew(Z) + torch.diag(Z)

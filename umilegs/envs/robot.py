@@ -1,0 +1,90 @@
+"""What the task and the controller know of the robot, all read from its MJCF by name."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+import torch
+from torch import Tensor
+
+from umilegs.configs.robot import DEFAULT_ROBOT, ROBOTS, read_robot_config
+from umilegs.envs.maths.algebra import quat_to_matrix, skew
+
+LEG_JOINTS, ARM_JOINTS = 12, 6
+JOINTS = LEG_JOINTS + ARM_JOINTS
+LINKS = 1 + JOINTS  # The base, then the link that each joint moves
+LEGS, ARM = slice(LEG_JOINTS), slice(LEG_JOINTS, JOINTS)
+GRAVITY_W = torch.tensor([0, 0, -9.81])
+
+
+def as_tensor(values: Any) -> Tensor:
+    """Rounded, so that what is meant to be zero or one folds away in a kernel."""
+    return torch.tensor(np.round(np.asarray(values, float), 9), dtype=torch.float32)
+
+
+def transform(pos: Any, quat: Any) -> Tensor:
+    matrix = torch.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = quat_to_matrix(as_tensor(quat)).round(decimals=6), as_tensor(pos)
+    return matrix
+
+
+class Robot:
+    """Four legs of three joints, then an arm of six, in the model's order. Link i is MuJoCo's body i + 1."""
+
+    def __init__(self, name: str = DEFAULT_ROBOT) -> None:
+        self.name, self.config = name, read_robot_config(name)
+        self.model = model = mujoco.MjModel.from_xml_path(str(ROBOTS / f"{name}.xml"))
+        self.joint_names = [model.joint(j).name for j in range(1, model.njnt)]
+        joints = [model.joint(name) for name in self.joint_names]
+        motors = [model.actuator(name) for name in self.joint_names]
+        self.actuator_ids = [motor.id for motor in motors]
+        self.kp = as_tensor([motor.gainprm[0] for motor in motors])
+        self.kd = as_tensor([-motor.biasprm[2] for motor in motors])
+        self.torque_limit = as_tensor([motor.forcerange[1] for motor in motors])
+        self.lower, self.upper = as_tensor([joint.range for joint in joints]).T
+        self.armature = as_tensor([joint.armature[0] for joint in joints])
+        self.axis = as_tensor([joint.axis for joint in joints])
+        self.default_pose = as_tensor([self.config.default_pose[name] for name in self.joint_names])
+
+        sdk = [self.config.arm[name] for name in self.joint_names[ARM]]
+        self.arm_lower, self.arm_upper, self.arm_slew_rad_s = as_tensor([(j.lower, j.upper, j.slew_rad_s) for j in sdk]).T
+
+        self.parent = (model.body_parentid[1:] - 1).tolist()
+        self.mass, self.com = as_tensor(model.body_mass[1:]), as_tensor(model.body_ipos[1:])
+        self.principal_axes = quat_to_matrix(as_tensor(model.body_iquat[1:]))
+        self.principal_inertia = as_tensor(model.body_inertia[1:])
+        self.imu_pos_b = as_tensor(model.site("imu").pos)
+        self.tool_in_hand = transform(model.site("tool").pos, model.site("tool").quat)
+
+        feet = [model.geom(name) for name in self.config.feet]
+        self.foot_links = [int(foot.bodyid[0]) - 1 for foot in feet]
+        self.foot_in_link = as_tensor([[*foot.pos, 1] for foot in feet])
+        self.foot_radius = as_tensor([foot.size[0] for foot in feet])
+
+        # Rodrigues' formula makes a link's pose in its parent linear in the joint angle's cosine and sine.
+        rest = torch.stack([transform(*pose) for pose in zip(model.body_pos[2:], model.body_quat[2:], strict=True)])
+        turn = torch.nn.functional.pad(skew(self.axis), (0, 1, 0, 1))
+        self._link_terms = (rest + rest @ turn @ turn, -rest @ turn @ turn, rest @ turn)
+
+        # The arm's fourth joint, taken as fixed to the tool: where it is decides where the base should stand.
+        poses = self.link_poses_b(self.default_pose)
+        self.wrist_in_tool = (self.tool_pose_b(poses).inverse() @ poses[ARM][3, :, 3]).round(decimals=2)
+        self.standing_height_m = float((self.foot_radius - self.foot_pos_b(poses)[:, 2]).max())
+
+    def link_poses_b(self, joint_pos: Tensor, joints: slice = slice(JOINTS)) -> Tensor:
+        """Base-frame poses of the links that `joints` move. Shape (joints, 4, 4)."""
+        fixed, by_cos, by_sin = (term[joints] for term in self._link_terms)
+        angle = joint_pos.reshape(-1, 1, 1)
+        in_parent = fixed + by_cos * angle.cos() + by_sin * angle.sin()
+        poses: dict[int, Tensor] = {}
+        for link, pose in zip(range(1, LINKS)[joints], in_parent, strict=True):
+            poses[link] = poses[self.parent[link]] @ pose if self.parent[link] else pose
+        return torch.stack(list(poses.values()))
+
+    def tool_pose_b(self, link_poses_b: Tensor) -> Tensor:
+        return link_poses_b[-1] @ self.tool_in_hand
+
+    def foot_pos_b(self, link_poses_b: Tensor) -> Tensor:
+        """Centres of the feet. Shape (4, 3)."""
+        calves = link_poses_b[torch.tensor(self.foot_links) - 1]
+        return (calves[:, :3] * self.foot_in_link[:, None]).sum(-1)

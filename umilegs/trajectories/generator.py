@@ -1,0 +1,139 @@
+"""Seeded household motions. A person stands or walks about, while their hand moves relative to where they stand."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.random import Generator
+from scipy.spatial.transform import Rotation
+
+from umilegs.configs.robot import TICK_S
+from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, LOWEST_TOOL_M, Episode, Floats, with_continuous_sign
+
+DURATION_S = 14.0
+TIMES_S = np.arange(round(DURATION_S / TICK_S) + 1) * TICK_S
+WRIST_TO_TOOL_M = 0.3
+WRIST_HEIGHT_M = (0.12, 0.78)
+X, Y, Z, ROLL, PITCH, YAW = range(6)  # A hand pose. Positive pitch points the fingers down
+
+Move = tuple[float, Floats]  # Seconds, and the pose that they end at
+
+
+def hand_pose(rng: Generator, spread: float, heights_m: tuple[float, float] = (LOWEST_TOOL_M, 0.85)) -> Floats:
+    """A pose whose wrist is neither on the floor nor overhead."""
+    height = heights_m[0] + (heights_m[1] - heights_m[0]) * rng.random() ** 1.4
+    lowest, highest = np.arcsin(((np.array(WRIST_HEIGHT_M) - height) / WRIST_TO_TOOL_M).clip(-0.55, 0.985))
+    x, y, roll, yaw = spread * rng.uniform(-1, 1, 4) * [0.3, 0.4, 1.2 if rng.random() < 0.15 else 0.5, 0.8]
+    pitch = rng.triangular(lowest, np.clip(0.5, lowest, highest), highest)
+    return np.array([x, y, height, roll, pitch, yaw])
+
+
+def move(start: Floats, end: Floats, speed_m_s: float) -> Move:
+    change = end - start
+    return max(float(np.linalg.norm(change[:3])) / speed_m_s, np.abs(change[3:]).max() / (2.5 * speed_m_s), 0.3), end
+
+
+def reach(rng: Generator, start: Floats, spread: float) -> list[Move]:
+    end = start + rng.choice([0.3, 0.6, 1, 1]) * (hand_pose(rng, spread) - start)
+    return [move(start, end, rng.uniform(0.12, 0.55))] + [(rng.uniform(0.1, 1), end)] * (rng.random() < 0.35)
+
+
+def wipe(rng: Generator, start: Floats, spread: float) -> list[Move]:
+    """Back and forth, as in wiping, stirring or shaking."""
+    far = start + rng.uniform(0.2, 0.8) * (hand_pose(rng, spread) - start) * ([1, 1, 0, 0.3, 0, 0.3] if rng.random() < 0.6 else 1)
+    speed = rng.uniform(0.2, 0.55)
+    return [move(start, far, speed), move(far, start, speed)] * rng.integers(1, 4)
+
+
+def push(rng: Generator, start: Floats, spread: float) -> list[Move]:
+    """A slow, straight stroke near the floor."""
+    behind = hand_pose(rng, spread, (LOWEST_TOOL_M, 0.25))
+    ahead = behind + rng.uniform(0.1, 0.45) * np.array([np.cos(behind[YAW]), np.sin(behind[YAW]), 0, 0, 0, 0])
+    return [move(start, behind, 0.35), move(behind, ahead, rng.uniform(0.1, 0.3))]
+
+
+def toss(rng: Generator, start: Floats, spread: float) -> list[Move]:
+    """Pick up, draw back, and swing up and away at a peak of 1.3 to 3.4 m/s."""
+    aim = rng.uniform(-0.5, 0.5) * spread
+
+    def along_aim(forward: tuple[float, float], height: tuple[float, float], pitch: tuple[float, float]) -> Floats:
+        distance = rng.uniform(*forward)
+        return np.array([distance * np.cos(aim), distance * np.sin(aim), rng.uniform(*height), 0, rng.uniform(*pitch), aim])
+
+    pick = hand_pose(rng, 0.5, (LOWEST_TOOL_M, 0.2))
+    back, release = along_aim((-0.32, -0.05), (0.12, 0.45), (0.3, 1)), along_aim((0.1, 0.42), (0.45, 0.8), (-0.55, 0.1))
+    swing_s = max(0.35, 1.875 * float(np.linalg.norm((release - back)[:3])) / rng.uniform(1.3, 3.4))
+    picking = [move(start, pick, rng.uniform(0.25, 0.5)), (0.25, pick)] * (rng.random() < 0.6)
+    drawing_back = move(pick if picking else start, back, rng.uniform(0.25, 0.5))
+    return [*picking, drawing_back, (swing_s, release), (rng.uniform(0.1, 0.6), release)]
+
+
+def hold(rng: Generator, start: Floats, spread: float) -> list[Move]:
+    return [(rng.uniform(1, 4), start)]
+
+
+def played(start: Floats, next_moves: Callable[[Floats], list[Move]]) -> Floats:
+    """Minimum-jerk moves, one after another until the episode is full. Shape (frames, len(start))."""
+    ends_s, poses = [0.0], [start]
+    while ends_s[-1] <= DURATION_S:
+        for seconds, pose in next_moves(poses[-1]):
+            ends_s.append(ends_s[-1] + seconds)
+            poses.append(pose)
+    index, share = np.divmod(np.interp(TIMES_S, ends_s, np.arange(len(ends_s))), 1)
+    eased = share**3 * (10 + share * (6 * share - 15))
+    return np.array(poses)[index.astype(int)] + eased[:, None] * np.diff(poses, axis=0)[index.astype(int)]
+
+
+def walk(rng: Generator) -> Floats:
+    """Where the hand's rest point goes, as x, y and heading: forward, backward, sideways and turning."""
+
+    def next_pace(_: Floats) -> list[Move]:
+        pace = rng.uniform([-0.45, -0.35, -0.7], [0.85, 0.35, 0.7]) * (rng.random(3) < [0.7, 0.4, 0.45])
+        return [(rng.uniform(0.8, 3), pace), (rng.uniform(0.1, 2), pace)]
+
+    forward, sideways, turning = played(np.zeros(3), next_pace).T * TICK_S
+    heading = np.cumsum(turning)
+    # The person turns about a point behind their hand.
+    place = np.cumsum((forward + 1j * (sideways + rng.uniform(0.3, 0.8) * turning)) * np.exp(1j * heading))
+    return np.stack([place.real, place.imag, heading], 1)
+
+
+def unsteadiness(rng: Generator) -> Floats:
+    """A real hand's sway and tremor, and a tracker's noise."""
+    frequency_hz = np.fft.rfftfreq(1024, TICK_S)[:, None]
+    spectrum = rng.normal(size=(len(frequency_hz), 12)).view(complex) / (1 + (frequency_hz / rng.uniform(0.7, 2)) ** 2)
+    sway = np.fft.irfft(spectrum, axis=0)[: len(TIMES_S)]
+    size = np.repeat(rng.random(2) * [0.006, 0.04], 3)
+    return size * (sway / sway.std() + 0.05 * rng.normal(size=sway.shape))
+
+
+HAND_MOVES = (reach, wipe, push, toss, hold)
+# Each kind's share of the episodes, how often it uses each hand move, and whether it walks.
+KINDS = {
+    "reach": (0.35, (0.75, 0.25, 0, 0, 0), False),
+    "carry": (0.35, (0.45, 0, 0, 0, 0.55), True),
+    "push": (0.1, (0.4, 0, 0.6, 0, 0), False),
+    "toss": (0.2, (0.3, 0, 0, 0.7, 0), False),
+}
+
+
+def generate_episode(rng: Generator, kind: str) -> Episode:
+    _, habits, walks = KINDS[kind]
+    spread = rng.uniform(0.3, 0.6 if walks else 1)
+    hand = played(hand_pose(rng, spread), lambda pose: HAND_MOVES[rng.choice(len(habits), p=habits)](rng, pose, spread))
+    if rng.random() < 0.6:
+        hand = hand + unsteadiness(rng)
+    if walks:
+        x, y, heading = walk(rng).T
+        place = x + 1j * y + (hand[:, X] + 1j * hand[:, Y]) * np.exp(1j * heading)
+        hand[:, X], hand[:, Y], hand[:, YAW] = place.real, place.imag, hand[:, YAW] + heading
+    hand[:, Z] = hand[:, Z].clip(LOWEST_TOOL_M - 0.005)
+    turn = Rotation.from_euler("xyz", hand[:, ROLL:]) * Rotation.from_quat(LEVEL_TOOL_WXYZ, scalar_first=True)
+    return Episode(TIMES_S, hand[:, :3], with_continuous_sign(turn.as_quat(scalar_first=True)))
+
+
+def generate_episodes(count: int, seed: int, held_out: bool = False) -> list[Episode]:
+    """Every kind in its share. No seed gives a held-out episode for training."""
+    rng = np.random.default_rng([seed, held_out])
+    bounds = np.cumsum([share for share, *_ in KINDS.values()])
+    kinds = np.array(list(KINDS))[np.searchsorted(bounds, (np.arange(count) + 0.5) / count)]
+    return [generate_episode(rng, kind) for kind in kinds]

@@ -1,0 +1,142 @@
+"""The controller, for one robot: readings, then estimator, priors and features, then the network, then joint targets.
+
+Training runs the two halves around the network as kernels. Export joins all three into one graph.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from umilegs.configs.robot import TICK_S
+from umilegs.configs.settings import ControllerSettings
+from umilegs.envs.maths.algebra import matrix_turn, quat_to_matrix, unit
+from umilegs.envs.maths.record import Record, joined, shaped
+from umilegs.envs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, Robot
+from umilegs.envs.sensors import PREVIEW_S, Readings
+from umilegs.wbc.arm_prior import ArmPlan, ArmPrior
+from umilegs.wbc.estimator import Base, Estimator, Track, as_reported
+from umilegs.wbc.gait_prior import Gait, GaitPrior
+
+ACTIONS = JOINTS + 1  # A residual for each joint, and the urge to trot
+MOST_ACTION, MOST_FEATURE = 8.0, 8.0
+JOINT_ACTION_RAD, ARM_RESIDUAL_RAD = 0.25, 0.06
+AHEAD = torch.tensor([3, 6, 7, 8, 9, 10])  # The previewed targets that the network sees
+PAPER_AHEAD = torch.tensor([1, 2, 3, 10])
+
+
+class Memory(Record):
+    """All zeros before the first tick."""
+
+    started: Tensor = shaped()
+    joint_pos: Tensor = shaped(JOINTS)
+    action: Tensor = shaped(ACTIONS)
+    command: Tensor = shaped(JOINTS)
+    track: Track
+    arm: ArmPlan
+    gait: Gait
+
+
+@dataclass
+class Observation:
+    memory: Memory
+    features: Tensor
+    base: Base
+    tool_pose_w: Tensor  # (3, 4)
+
+
+class WholeBodyController:
+    def __init__(self, robot: Robot, settings: ControllerSettings) -> None:
+        self.robot, self.settings = robot, settings
+        self.estimator, self.arm_prior, self.gait_prior = Estimator(robot), ArmPrior(robot), GaitPrior(robot, settings.trot_hz)
+        self.lower, self.upper = torch.cat([robot.lower[LEGS], robot.arm_lower]), torch.cat([robot.upper[LEGS], robot.arm_upper])
+
+    def observe(self, memory: Memory, readings: Readings) -> Observation:
+        robot, settings, is_first = self.robot, self.settings, memory.started < 0.5
+        if settings.features == "no-preview":
+            readings = readings.replace(
+                target_pos=readings.target_pos[:1].expand(len(PREVIEW_S), 3),
+                target_quat=readings.target_quat[:1].expand(len(PREVIEW_S), 4),
+            )
+        readings = readings.replace(elapsed_s=readings.elapsed_s.clamp(0.002, 0.1), target_quat=unit(readings.target_quat))
+        poses_b = robot.link_poses_b(readings.joint_pos)
+        track, base = memory.track, as_reported(readings)
+        if settings.estimator:
+            track, base = self.estimator.step(track, is_first, readings, poses_b)
+        tool_b, target_to_world = robot.tool_pose_b(poses_b)[:3], quat_to_matrix(readings.target_quat)
+        arm, gait = self.arm_prior.first(readings.joint_pos).where(is_first, memory.arm), memory.gait
+        if settings.arm_prior:
+            arm = self.arm_prior.step(arm, base, readings.joint_pos, readings.target_pos, readings.target_quat)
+        if settings.gait_prior:
+            gait = self.gait_prior.step(gait, base, readings.elapsed_s, readings.target_pos, target_to_world)
+
+        # Differences of the encoders are quieter than the speeds that motors report, but half a tick late.
+        differenced = (readings.joint_pos - memory.joint_pos) / readings.elapsed_s
+        joint_vel = torch.where(is_first, readings.joint_vel, torch.lerp(differenced, readings.joint_vel, 0.2))
+        command = torch.where(is_first, robot.default_pose, memory.command)
+        memory = Memory(torch.ones(()), readings.joint_pos, memory.action, command, track, arm, gait)
+        shift_b = (readings.target_pos - base.pos_w) @ base.to_world - tool_b[:, 3]
+        target_b = base.to_world.T @ target_to_world
+        if settings.features == "paper":
+            features = self._paper_features(memory, readings, tool_b, shift_b, target_b)
+        else:
+            features = self._features(memory, readings, base, joint_vel, tool_b, shift_b, target_b)
+        tool_w = base.to_world @ tool_b + base.pos_w[:, None] * torch.eye(4)[3]
+        return Observation(memory, features.clamp(-MOST_FEATURE, MOST_FEATURE), base, tool_w)
+
+    def _features(
+        self, memory: Memory, readings: Readings, base: Base, joint_vel: Tensor, tool_b: Tensor, shift_b: Tensor, target_b: Tensor
+    ) -> Tensor:
+        """All in the base frame and scaled to about one."""
+        arm, gait, angle = memory.arm, memory.gait, 2 * math.pi * memory.gait.phase
+        error = torch.cat([shift_b[0], 0.3 * matrix_turn(tool_b[:, :3], target_b[0])])
+        to_come = torch.cat([shift_b[AHEAD] - shift_b[0], 0.3 * matrix_turn(target_b[0], target_b[AHEAD])], 1)
+        targets = [(30 * error).tanh() + 2 * error, to_come * (2.5 / (PREVIEW_S[AHEAD, None] + 0.03) ** 0.8)]
+        if self.settings.features == "body-frame":
+            targets = [torch.cat([shift_b + tool_b[:, 3], target_b[..., 2]], 1)[torch.cat([torch.tensor([0]), AHEAD])]]
+        return joined(
+            4 * base.to_world[2, :2],
+            10 * (base.pos_w[2] - self.robot.standing_height_m),
+            3 * base.vel_w @ base.to_world,
+            base.spin_b,
+            (readings.joint_pos - self.robot.default_pose) * torch.tensor([3.0] * LEG_JOINTS + [1.5] * ARM_JOINTS),
+            0.25 * joint_vel,
+            (readings.foot_force / 50).tanh(),
+            memory.action,
+            4 * (tool_b[:, 3] - torch.tensor([0.7, 0, 0.05])),
+            tool_b[:, 2],
+            *targets,
+            (30 * arm.unreached).tanh(),
+            0.07 * arm.joint_accel,
+            15 * (arm.past_goals[-1] - readings.joint_pos[ARM]),
+            15 * arm.trim[:4],
+            3 * gait.pace,
+            torch.stack([gait.need, gait.trot, 2 * gait.trot * angle.sin(), 2 * gait.trot * angle.cos(), gait.bow]),
+        )
+
+    def _paper_features(self, memory: Memory, readings: Readings, tool_b: Tensor, shift_b: Tensor, target_b: Tensor) -> Tensor:
+        """UMI on Legs' observation, with the targets in the tool's frame."""
+        return joined(
+            readings.joint_pos - self.robot.default_pose,
+            0.05 * readings.joint_vel,
+            -quat_to_matrix(readings.imu_quat)[2],
+            0.25 * readings.gyro,
+            10 * shift_b[PAPER_AHEAD] @ tool_b[:, :3],
+            1.5 * (tool_b[:, :3].T @ target_b[PAPER_AHEAD])[:, :2],
+            memory.action[:JOINTS],
+        )
+
+    def act(self, memory: Memory, action: Tensor) -> Memory:
+        """The new memory's `command` holds the joint targets, within each joint's range and the arm's slew limit."""
+        robot, settings, arm, gait = self.robot, self.settings, memory.arm, memory.gait
+        action = torch.lerp(action.clamp(-MOST_ACTION, MOST_ACTION), memory.action, settings.action_smoothing)
+        legs, arm_command = (robot.default_pose + JOINT_ACTION_RAD * action[:JOINTS]).split([LEG_JOINTS, ARM_JOINTS])
+        if settings.gait_prior:
+            gait, stepping = self.gait_prior.command(gait, action[-1])
+            legs = legs + stepping
+        if settings.arm_prior:
+            arm, arm_command = self.arm_prior.command(arm, ARM_RESIDUAL_RAD * action[ARM])
+        reach = robot.arm_slew_rad_s * TICK_S
+        arm_command = arm_command.clamp(memory.command[ARM] - reach, memory.command[ARM] + reach)
+        return memory.replace(action=action, command=torch.cat([legs, arm_command]).clamp(self.lower, self.upper), arm=arm, gait=gait)

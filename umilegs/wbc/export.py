@@ -1,0 +1,99 @@
+"""Write the whole controller as one ONNX file, and read its networks back."""
+
+import base64
+import contextlib
+import io
+import logging
+import warnings
+from pathlib import Path
+
+import msgspec
+import onnx
+import torch
+from torch import Tensor
+
+from umilegs.configs.robot import TICK_S
+from umilegs.envs.maths.algebra import IDENTITY_QUAT, quat_from_rotvec
+from umilegs.envs.robot import GRAVITY_W, Robot
+from umilegs.envs.sensors import PREVIEW_S, Readings
+from umilegs.errors import UserError
+from umilegs.files import write_atomically
+from umilegs.wbc.controller import Memory, WholeBodyController
+from umilegs.wbc.loading import CONTROLLER_FORMAT, OUTPUTS, Controller, Description, Provenance
+
+
+class ControllerGraph(torch.nn.Module):
+    """The fields of Readings and a memory in; OUTPUTS out."""
+
+    def __init__(self, controller: WholeBodyController, actor: torch.nn.Module) -> None:
+        super().__init__()
+        self.controller, self.actor = controller, actor
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        seen = self.controller.observe(Memory.unpack(inputs[-1]), Readings(*inputs[:-1]))
+        memory = self.controller.act(seen.memory, self.actor(seen.features[None])[0])
+        base_pose_w = torch.cat([seen.base.to_world, seen.base.pos_w[:, None]], 1)
+        poses = (torch.cat([pose, torch.eye(4)[3:]]) for pose in (base_pose_w, seen.tool_pose_w))
+        return memory.command.clone(), *poses, memory.pack()
+
+
+def reference_readings(robot: Robot, generator: torch.Generator) -> Readings:
+    """A standing robot with every reading a little off, so that no weight goes unused."""
+    still = Readings.zeros().replace(
+        joint_pos=robot.default_pose,
+        accel=-GRAVITY_W,
+        imu_quat=IDENTITY_QUAT,
+        foot_force=torch.full((4,), 45.0),
+        base_pos=torch.tensor([0, 0, robot.standing_height_m]),
+        base_quat=IDENTITY_QUAT,
+        target_pos=torch.tensor([0.7, 0, 0.35]) + PREVIEW_S[:, None] * torch.tensor([0.4, 0.3, -0.1]),
+        target_quat=quat_from_rotvec(torch.tensor([-1.5, 1.5, -1.0])).expand(len(PREVIEW_S), 4),
+    )
+    noisy = Readings.unpack(still.pack() + 0.002 * torch.randn(Readings.width(), generator=generator))
+    return noisy.replace(elapsed_s=torch.tensor(TICK_S), pose_age_s=torch.tensor(0.03))
+
+
+def export_controller(
+    path: Path, controller: WholeBodyController, actor: torch.nn.Module, networks: dict[str, Tensor], training: Provenance
+) -> None:
+    robot, graph, generator = controller.robot, ControllerGraph(controller, actor).eval(), torch.Generator().manual_seed(0)
+    memory = torch.zeros(Memory.width())
+    for _ in range(5):
+        inputs = {name: value.clone() for name, value in vars(reference_readings(robot, generator)).items()} | {"memory": memory}
+        outputs = graph(*inputs.values())
+        memory = outputs[-1]
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(graph, tuple(inputs.values()), input_names=list(inputs), output_names=OUTPUTS, verbose=False)
+    assert program is not None
+    model = program.model_proto
+    # The exporter's notes hold stack traces, with the paths of this machine.
+    for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output, *model.graph.initializer):
+        del part.metadata_props[:]
+
+    description = Description(
+        robot=robot.name,
+        joint_names=robot.joint_names,
+        kp=robot.kp.double().round(decimals=6).tolist(),
+        kd=robot.kd.double().round(decimals=6).tolist(),
+        default_pose=robot.default_pose.double().round(decimals=6).tolist(),
+        rate_hz=1 / TICK_S,
+        preview_s=PREVIEW_S.double().round(decimals=6).tolist(),
+        reference_inputs={name: value.tolist() for name, value in inputs.items()},
+        reference_outputs={name: value.tolist() for name, value in zip(OUTPUTS, outputs, strict=True)},
+        training=training,
+    )
+    torch.save(networks, saved := io.BytesIO())
+    metadata = {
+        "umilegs.format": str(CONTROLLER_FORMAT),
+        "umilegs.description": msgspec.json.encode(description).decode(),
+        "umilegs.networks": base64.b64encode(saved.getvalue()).decode(),
+    }
+    onnx.helper.set_model_props(model, metadata)
+    write_atomically(path, model.SerializeToString())
+
+
+def stored_networks(controller: Controller) -> dict[str, Tensor]:
+    with contextlib.suppress(Exception):  # torch.load's errors share no narrower base
+        return dict(torch.load(io.BytesIO(base64.b64decode(controller.metadata("umilegs.networks"))), weights_only=True))
+    raise UserError(f"{controller.path} has lost its training weights, so it is damaged. Copy it again from its run.")

@@ -1,0 +1,65 @@
+"""Many robots doing the task under the controller, with the network left for the caller to supply."""
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from umilegs.configs.settings import Settings
+from umilegs.envs.maths.kernel import Table, can_compile, for_every_robot
+from umilegs.envs.maths.record import joined
+from umilegs.envs.motions import Motions
+from umilegs.envs.physics.compiled import CompiledPhysics
+from umilegs.envs.physics.interface import Physics, Physique, RobotState
+from umilegs.envs.physics.mujoco_batch import MujocoPhysics
+from umilegs.envs.robot import Robot
+from umilegs.envs.task import Assignment, Outcome, Task, TaskState, World
+from umilegs.wbc.controller import MOST_FEATURE, Memory, WholeBodyController
+
+
+class Fleet:
+    """A tick is three kernels: from actions to motors, the physics, and from there to rewards and features."""
+
+    def __init__(self, robot: Robot, settings: Settings, motions: Motions, robots: int, fused: bool = True) -> None:
+        device = motions.table.device
+        self.settings, self.motions = settings, motions
+        self.task, self.controller = Task(robot, settings.task, settings.reward), WholeBodyController(robot, settings.controller)
+        self.physics: Physics = CompiledPhysics(robot, device) if settings.backend == "compiled" else MujocoPhysics(robot, robots)
+        fused = fused and can_compile(device)
+        self._drive = for_every_robot(self._drive_one, device, fused)
+        self._advance = for_every_robot(self._advance_one, device, fused, tables=1)
+        self.assignments = torch.zeros(robots, Assignment.width(), device=device)
+        kinds = {"task": TaskState, "state": RobotState, "physique": Physique, "memory": Memory}
+        self.rows = {name: torch.zeros(robots, kind.width(), device=device) for name, kind in kinds.items()}
+
+    def restart(self) -> TensorDict:
+        """Start every robot on its assignment."""
+        self.rows = {name: torch.zeros_like(rows) for name, rows in self.rows.items()}
+        return self._observe(self.rows["state"])[0]
+
+    def step(self, actions: Tensor) -> tuple[TensorDict, Tensor]:
+        """The actor's and the critic's next inputs, and packed outcomes."""
+        rows = self.rows
+        rows["task"], rows["memory"], drive = self._drive(rows["task"], rows["memory"], actions)
+        return self._observe(self.physics.step(rows["state"], rows["physique"], drive))
+
+    def _observe(self, state: Tensor) -> tuple[TensorDict, Tensor]:
+        *rows, actor, critic, outcome = self._advance(self.motions.table, *self.rows.values(), state, self.assignments)
+        self.rows = dict(zip(self.rows, rows, strict=True))
+        return TensorDict(actor=actor, critic=critic, batch_size=[len(actor)]), outcome
+
+    def _drive_one(self, task_row: Tensor, memory_row: Tensor, action: Tensor) -> tuple[Tensor, ...]:
+        memory = self.controller.act(Memory.unpack(memory_row), action)
+        task, drive = self.task.drive(TaskState.unpack(task_row), memory.command)
+        return task.pack(), memory.pack(), drive.pack()
+
+    def _advance_one(
+        self, table: Tensor | Table, task: Tensor, previous: Tensor, physique: Tensor, memory: Tensor, state: Tensor, assignment: Tensor
+    ) -> tuple[Tensor, ...]:
+        before = World(TaskState.unpack(task), RobotState.unpack(previous), Physique.unpack(physique))
+        tick = self.task.advance(table, before, RobotState.unpack(state), Assignment.unpack(assignment))
+        seen = self.controller.observe(Memory.unpack(torch.where(tick.ended, 0.0, memory)), tick.readings)
+        trotting = self.settings.reward.trotting * torch.where(tick.ended, 0.0, seen.memory.gait.trot)
+        outcome: Outcome = tick.outcome.replace(reward=tick.outcome.reward * (1 - trotting))
+        critic = joined(seen.features, tick.privileged.clamp(-MOST_FEATURE, MOST_FEATURE))
+        world = tick.world
+        return world.task.pack(), world.state.pack(), world.physique.pack(), seen.memory.pack(), seen.features, critic, outcome.pack()

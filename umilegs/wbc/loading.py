@@ -1,0 +1,151 @@
+"""Open and run an exported controller. This is all that the robot needs, so it imports neither torch nor MuJoCo."""
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import onnxruntime
+from numpy.typing import ArrayLike, NDArray
+
+from umilegs.errors import UserError
+from umilegs.files import read_limited
+
+CONTROLLER_FORMAT = 1
+BUNDLED = Path(__file__).with_name("bundled.onnx")
+MOST_BYTES = 256 * 2**20
+OUTPUTS = ["joint_targets", "base_pose_w", "tool_pose_w", "next_memory"]
+REFERENCE_TOLERANCE = 2e-3
+
+Targets = Callable[[NDArray[np.float64]], tuple[ArrayLike, ArrayLike]]
+
+
+class Provenance(msgspec.Struct):
+    """How a controller was trained."""
+
+    settings: dict[str, Any]
+    samples: int
+    seconds: float
+    device: str
+    recordings: list[str]
+    """Fingerprints of every recorded episode that it has seen."""
+
+
+class Description(msgspec.Struct):
+    robot: str
+    joint_names: list[str]
+    kp: list[float]
+    kd: list[float]
+    default_pose: list[float]
+    rate_hz: float
+    preview_s: list[float]
+    reference_inputs: dict[str, Any]
+    reference_outputs: dict[str, Any]
+    training: Provenance
+
+
+class Controller:
+    """Call `reset` with the robot standing still, then `step` at `rate_hz`. Quaternions are wxyz; the world is z-up.
+
+    After a step, `base_pose_w` and `tool_pose_w` hold the estimated poses as 4x4 matrices.
+    """
+
+    def __init__(self, session: onnxruntime.InferenceSession, description: Description, path: Path) -> None:
+        self.path, self.description, self._session = path, description, session
+        self.joint_names, self.rate_hz = description.joint_names, description.rate_hz
+        self.kp, self.kd, self.default_pose = (np.array(x) for x in (description.kp, description.kd, description.default_pose))
+        self._preview_s = np.array(description.preview_s)
+        self._shapes = {argument.name: tuple(argument.shape) for argument in session.get_inputs()}
+        self.reset()
+
+    def reset(self) -> None:
+        self._memory = np.zeros(self._shapes["memory"], np.float32)
+        self._last_time: float | None = None
+        self.base_pose_w: NDArray[np.float32] | None = None
+        self.tool_pose_w: NDArray[np.float32] | None = None
+
+    def step(
+        self,
+        *,
+        time: float,
+        joint_pos: ArrayLike,
+        joint_vel: ArrayLike,
+        gyro: ArrayLike,
+        accel: ArrayLike,
+        imu_quat: ArrayLike,
+        foot_force: ArrayLike,
+        base_pos: ArrayLike,
+        base_quat: ArrayLike,
+        pose_time: float,
+        targets: Targets,
+    ) -> NDArray[np.float64]:
+        """Joint position targets, in the order of `joint_names`. A bad reading raises ValueError and changes nothing."""
+        if self._last_time is not None and not time > self._last_time:
+            raise UserError(f"time went from {self._last_time} to {time}. It must increase; call reset() to start again.")
+        target_pos, target_quat = targets(time + self._preview_s)
+        readings = {
+            "elapsed_s": 1 / self.rate_hz if self._last_time is None else time - self._last_time,
+            "joint_pos": joint_pos,
+            "joint_vel": joint_vel,
+            "gyro": gyro,
+            "accel": accel,
+            "imu_quat": imu_quat,
+            "foot_force": foot_force,
+            "base_pos": base_pos,
+            "base_quat": base_quat,
+            "pose_age_s": time - pose_time,
+            "target_pos": target_pos,
+            "target_quat": target_quat,
+        }
+        inputs = {name: np.asarray(value, np.float32) for name, value in readings.items()}
+        self._validate(inputs)
+        joint_targets, base_pose_w, tool_pose_w, memory = self._session.run(OUTPUTS, inputs | {"memory": self._memory})
+        if not np.isfinite(memory).all():
+            raise UserError("the readings are too large to be real. Check their units: metres, radians and seconds.")
+        self.base_pose_w, self.tool_pose_w, self._memory, self._last_time = base_pose_w, tool_pose_w, memory, time
+        return joint_targets.astype(float)
+
+    def _validate(self, inputs: dict[str, NDArray[np.float32]]) -> None:
+        for name, value in inputs.items():
+            if value.shape != self._shapes[name]:
+                raise UserError(f"{name} has shape {value.shape}. Pass shape {self._shapes[name]}.")
+            if not np.isfinite(value).all():
+                raise UserError(f"{name} is not finite. Check where it comes from.")
+            if name.endswith("quat") and (abs(np.square(value).sum(-1) - 1) > 0.1).any():
+                raise UserError(f"{name} is not of unit length. Pass a normalised wxyz quaternion.")
+        if inputs["pose_age_s"] < -0.1:
+            raise UserError("pose_time is in the future. Give it on the same clock as time.")
+
+    def metadata(self, key: str) -> str:
+        return str(self._session.get_modelmeta().custom_metadata_map[key])
+
+
+def load_controller(path: str | PathLike[str] | None = None) -> Controller:
+    """The controller in an exported file, or the bundled one. It must reproduce the reference outputs stored with it."""
+    path = BUNDLED if path is None else Path(path)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    content = read_limited(path, MOST_BYTES)
+    remedy = "Pass the controller.onnx that `umilegs train` wrote."
+    try:
+        session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    except Exception:  # ONNX Runtime's errors share no narrower base
+        raise UserError(f"{path} is cut short, or is not an ONNX file. {remedy}") from None
+    metadata = session.get_modelmeta().custom_metadata_map
+    if "umilegs.format" not in metadata:
+        raise UserError(f"{path} is an ONNX file, but not a umilegs controller. {remedy}")
+    if metadata["umilegs.format"] != str(CONTROLLER_FORMAT):
+        version = metadata["umilegs.format"]
+        raise UserError(f"{path} has controller format {version}, and this umilegs reads {CONTROLLER_FORMAT}. Upgrade umilegs.")
+    try:
+        description = msgspec.json.decode(metadata["umilegs.description"], type=Description)
+        outputs = session.run(OUTPUTS, {name: np.array(value, np.float32) for name, value in description.reference_inputs.items()})
+        expected = [description.reference_outputs[name] for name in OUTPUTS]
+        intact = all(np.allclose(a, b, REFERENCE_TOLERANCE, REFERENCE_TOLERANCE) for a, b in zip(outputs, expected, strict=True))
+    except Exception:
+        intact = False
+    if not intact:
+        raise UserError(f"{path} does not reproduce its reference outputs, so it is damaged. Copy it again from its run.")
+    return Controller(session, description, path)
