@@ -92,7 +92,7 @@ class ControllerSettings(Section):
     gait_prior: bool = True
     """Add it to a trot that carries the base to the coming targets."""
     activation: Literal["swish", "elu", "relu"] = "swish"
-    trot_hz: Positive = 2.8
+    trot_hz: Positive = 2.6
     action_smoothing: Annotated[float, Meta(ge=0, lt=1)] = 0.4
     """Share of the last action that each new one keeps."""
 

@@ -17,7 +17,7 @@ LEAD_TICKS = 3
 SMOOTHING = torch.tensor([1.0, 3, 6, 8, 6, 3, 1]) / 28
 SECOND_DERIVATIVE = torch.tensor([5.0, 0, -3, -4, -3, 0, 5]) / (42 * TICK_S**2)
 CURVATURE_BIAS_S2 = 8.4e-4  # What smoothing, and leading by kd / kp, add to a command per unit of acceleration
-BASE_LEAD_S = 0.035
+BASE_LEAD_S = 0.042
 METRES_PER_RADIAN = 0.3
 ROTOR_AND_LINK_INERTIA = 0.02
 TRIM_GAIN, MOST_TRIM_RAD = 0.04, 0.15
@@ -72,7 +72,7 @@ class ArmPrior:
         change, joint_accel = solve(jacobian_t @ jacobian_t.T + damping * torch.eye(ARM_JOINTS), pull).unbind(1)
         reach = robot.arm_slew_rad_s * TICK_S
         planned = (plan.joint_pos + change.clamp(-reach, reach)).clamp(self.lower, self.upper)
-        joint_accel = torch.lerp(plan.joint_accel, joint_accel.clamp(-60, 60), 0.55)
+        joint_accel = torch.lerp(plan.joint_accel, joint_accel.clamp(-60.0, 60.0), 0.55)
 
         link_forces = robot.mass[1:][ARM, None] * (joint_accel @ sweeps[:-1] - GRAVITY_W @ to_world)
         torque = (sweeps[:-1] * link_forces[:, None]).sum((0, 2)) + ROTOR_AND_LINK_INERTIA * joint_accel

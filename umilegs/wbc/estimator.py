@@ -114,7 +114,7 @@ class Estimator:
         footholds = footholds - calf_up_w * (1.3 * robot.foot_radius[:, None] * (X + Y))
         planted = (readings.foot_force > PLANTED_N).float()
         stayed = planted * track.planted
-        legs_say = stayed @ ((track.footholds - footholds) / dt - mean_vel_w) / stayed.sum().clamp(min=2)
+        legs_say = stayed @ ((track.footholds - footholds) / dt - mean_vel_w) / stayed.sum().clamp(min=2.0)
         # Feet slip, so they count for little until the localiser has been silent for a while.
         trust = (0.3 * (track.last_used_age_s - 0.25)).clamp(0.005, 0.08)
 
@@ -140,11 +140,11 @@ class Estimator:
         then_quat_w = track.replace(yaw_offset=track.yaw_offset + track.jump_yaw).in_world(then_attitude)
         turn_w = turn_between(then_quat_w, located_quat_w)
 
-        gap_s = (track.last_used_age_s - age_s).clamp(0, 2)
+        gap_s = (track.last_used_age_s - age_s).clamp(0.0, 2.0)
         transition = torch.eye(3) + gap_s * _SHIFT + gap_s**2 / 2 * (_SHIFT @ _SHIFT)
         covariance = transition @ track.covariance @ transition.T + PROCESS_NOISE * gap_s
         # Later localisers are noisier ones, and their stamps are less sure.
-        noise_m = 0.0005 + age_s.clamp(0, 0.3) * (0.007 + 0.03 * length(track.imu_vel_w))
+        noise_m = 0.0005 + age_s.clamp(0.0, 0.3) * (0.007 + 0.03 * length(track.imu_vel_w))
         spread = covariance[0, 0] + noise_m**2
 
         is_new = age_s < track.last_seen_age_s - 1e-4
@@ -160,14 +160,14 @@ class Estimator:
         absorbed_yaw = (jump_yaw / dt).clamp(-ABSORB_RAD_S, ABSORB_RAD_S) * dt
 
         gain = covariance[0] * (used / spread)
-        since_s = (age_s.clamp(max=HISTORY * TICK_S) - track.ages_s).clamp(min=0)
+        since_s = (age_s.clamp(max=HISTORY * TICK_S) - track.ages_s).clamp(min=0.0)
         moved_w = (gain[0] + since_s * (gain[1] + since_s * (gain[2] / 2)))[:, None] * miss_w + absorbed_w
         return track.replace(
             yaw_offset=track.yaw_offset + 0.06 * used * turn_w[2] + absorbed_yaw,
             tilt_offset_b=(track.tilt_offset_b + 0.02 * used * (turn_w * (X + Y)) @ to_world).clamp(-0.05, 0.05),
             imu_pos_w=track.imu_pos_w + moved_w[0],
             imu_vel_w=track.imu_vel_w + (gain[1] + since_s[0] * gain[2]) * miss_w,
-            accel_offset_b=(track.accel_offset_b + gain[2] * miss_w @ to_world).clamp(-1, 1),
+            accel_offset_b=(track.accel_offset_b + gain[2] * miss_w @ to_world).clamp(-1.0, 1.0),
             covariance=torch.where(used > 0, covariance - gain[:, None] * covariance[0], track.covariance),
             past=torch.cat([track.past[:, :3] + moved_w, track.past[:, 3:]], 1),
             last_seen_age_s=torch.minimum(age_s, track.last_seen_age_s),

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from umilegs.envs.maths.algebra import X, Y, Z, beyond, cross, heading_frame, length, pointing_heading, unit
+from umilegs.envs.maths.algebra import X, Y, Z, beyond, cross, heading_frame, length, pointing_heading, skew
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.robot import LEG_JOINTS, LEGS, Robot
 from umilegs.envs.sensors import PREVIEW_S
@@ -15,7 +15,9 @@ LOOK_AHEAD = ((PREVIEW_S > 0.1) & (PREVIEW_S < 0.7)).float() / 4
 SLACK = torch.tensor([0.09, 0.2, 0.55])  # Forward and sideways metres, and radians, that the arm covers unaided
 FASTEST_PACE = torch.tensor([0.9, 0.45, 1.2])
 DIAGONALS = torch.tensor([1.0, -1, -1, 1])
-LOW_WRIST_M, BOW_M = 0.32, 0.06
+LOW_WRIST_M, BOW_M = 0.32, 0.05
+CATCH_S = torch.tensor([0.14, 0.05, 0])  # Feet land further ahead when the base runs faster than its pace
+SWAY_DAMPING_S = torch.tensor([0.04, 0.028, 0])
 
 
 class Gait(Record):
@@ -24,6 +26,8 @@ class Gait(Record):
     need: Tensor = shaped()
     pace: Tensor = shaped(3)  # Forward, sideways, turning
     bow: Tensor = shaped()
+    catch_b: Tensor = shaped(3)
+    steadying: Tensor = shaped(4)  # Foot lifts that resist rolling and pitching
 
 
 class GaitPrior:
@@ -37,7 +41,8 @@ class GaitPrior:
         self.joints_per_foot_shift = jacobian.inverse().round(decimals=4)
         stance_b = feet(robot.default_pose)
         # Each foot's stride per unit of pace, for a stance that lasts half a cycle. Shape (4, 3, 3).
-        self.strides = torch.stack([X.expand(4, 3), Y.expand(4, 3), cross(Z, stance_b)], -1) / (2 * trot_hz)
+        self.strides = torch.stack([X.expand(4, 3), Y.expand(4, 3), 0.7 * cross(Z, stance_b)], -1) / (2 * trot_hz)
+        self.lift_per_spin = skew(stance_b).mT[:, 2] * SWAY_DAMPING_S
         self.is_front = (stance_b[:, 0] > 0).float()
 
     def step(self, gait: Gait, base: Base, elapsed_s: Tensor, target_pos_w: Tensor, target_to_world: Tensor) -> Gait:
@@ -55,15 +60,17 @@ class GaitPrior:
             phase=phase - phase.floor(),
             need=(length(astray * torch.tensor([1, 1, 0.25])) / 0.025).clamp(max=1.6),
             pace=torch.lerp(gait.pace, (3 * astray).clamp(-FASTEST_PACE, FASTEST_PACE), 0.15),
-            bow=torch.lerp(gait.bow, ((LOW_WRIST_M - wrist_w[2]) / 0.2).clamp(0, 1), 0.08),
+            bow=torch.lerp(gait.bow, ((LOW_WRIST_M - wrist_w[2]) / 0.2).clamp(0.0, 1.0), 0.08),
+            catch_b=torch.lerp(gait.catch_b, CATCH_S * (base.vel_w @ heading_to_world - gait.pace).clamp(-0.7, 0.7), 0.5),
+            steadying=self.lift_per_spin @ base.spin_b.clamp(-2.0, 2.0),
         )
 
     def command(self, gait: Gait, urge: Tensor) -> tuple[Gait, Tensor]:
         """Offsets of the leg joints. With `urge` the network starts or holds back the trot."""
-        trot = torch.lerp(gait.trot, (gait.need - 0.3 + urge).clamp(0, 1), 0.15)
+        trot = torch.lerp(gait.trot, (gait.need - 0.3 + urge).clamp(0.0, 1.0), 0.15)
         angle = 2 * math.pi * gait.phase
         rise, swing = DIAGONALS * angle.sin(), -DIAGONALS * (0.45 * angle.cos() + 0.05 * (3 * angle).cos())
         # Stance legs press down a little, since they carry twice the load.
-        lift = trot * (0.04 * rise + 0.025 * rise**2) + BOW_M * gait.bow * self.is_front
-        foot_shift_b = trot * swing[:, None] * (self.strides @ gait.pace) + lift[:, None] * Z
+        lift = trot * (0.045 * rise + 0.038 * rise**2) + BOW_M * gait.bow * self.is_front + gait.steadying
+        foot_shift_b = trot * (swing[:, None] * (self.strides @ gait.pace) + gait.catch_b) + lift[:, None] * Z
         return gait.replace(trot=trot), self.joints_per_foot_shift @ foot_shift_b.flatten()

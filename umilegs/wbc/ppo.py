@@ -120,7 +120,7 @@ class SmoothPPO(PPO):
         mean, log_std, old_log_std = self.actor.mlp(seen), self.log_std, self.old_log_std
         surprise, old_surprise = (actions - mean) * (-log_std).exp(), (actions - old_mean) * (-old_log_std).exp()
         log_ratio = 0.5 * (old_surprise.square() - surprise.square()).sum(-1, keepdim=True) + (old_log_std - log_std).sum()
-        ratio = log_ratio.clamp(max=10).exp()
+        ratio = log_ratio.clamp(max=10.0).exp()
         surrogate = -torch.minimum(advantages * ratio, advantages * ratio.clamp(1 - self.clip_param, 1 + self.clip_param)).mean()
         value_loss = torch.nn.functional.mse_loss(self.critic.mlp(known), returns)
         # An absolute penalty silences chatter yet lets the actor react hard to a shove.

@@ -63,7 +63,7 @@ class Trainer:
         # Averaged weights are as precise as a run annealed to its end, wherever the run is stopped.
         share = max(1 / settings.averaging_iterations, min(1, 8 / self.iteration))
         torch._foreach_lerp_(list(self.averaged_actor.parameters()), [p.detach() for p in ppo.actor.mlp.parameters()], share)
-        self.motions.note(outcomes.row, (outcomes.position_error_m / BAD_ERROR_M).clamp(max=2) + FALL_BADNESS * outcomes.fell)
+        self.motions.note(outcomes.row, (outcomes.position_error_m / BAD_ERROR_M).clamp(max=2.0) + FALL_BADNESS * outcomes.fell)
         errors = torch.stack([outcomes.position_error_m.mean(), outcomes.angle_error_rad.mean()])
         self.mean_errors.lerp_(errors, 0.1)
         return {

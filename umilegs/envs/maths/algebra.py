@@ -50,7 +50,7 @@ def beyond(a: Tensor, free: float | Tensor) -> Tensor:
 
 
 def minimum_jerk(progress: Tensor) -> Tensor:
-    share = progress.clamp(0, 1)
+    share = progress.clamp(0.0, 1.0)
     return share**3 * (10 + share * (6 * share - 15))
 
 
@@ -125,7 +125,7 @@ def chance(probability: float | Tensor) -> Tensor:
 
 def sample_history(ages: Tensor, values: Tensor, age: Tensor) -> Tensor:
     """Interpolate rows that are ordered newest first, holding the ends."""
-    share = ((age - ages[:-1]) / (ages[1:] - ages[:-1])).clamp(0, 1)
+    share = ((age - ages[:-1]) / (ages[1:] - ages[:-1])).clamp(0.0, 1.0)
     return values[0] + share @ (values[1:] - values[:-1])
 
 
