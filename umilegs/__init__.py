@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from umilegs.wbc.loading import Controller
 
+__version__ = "0.1.0"
 __all__ = ["load_controller"]
 
 

@@ -8,9 +8,11 @@ import msgspec
 
 from umilegs.configs.settings import Settings
 from umilegs.errors import UserError
+from umilegs.files import read_limited
 
 Recipe = Literal["quick", "full", "paper"]
 SETTINGS_FORMAT = 1
+MOST_ROLLOUT_SAMPLES = 2**23
 
 RECIPES: dict[Recipe, dict[str, Any]] = {
     "quick": {},
@@ -71,19 +73,43 @@ def overridden(settings: Settings, changes: dict[str, Any], source: str) -> Sett
     for key, value in changes.items():
         merged[key] = merged[key] | value if isinstance(merged.get(key), dict) and isinstance(value, dict) else value
     try:
-        return msgspec.convert(merged, Settings)
+        return msgspec.convert(merged, Settings, strict=False)
     except msgspec.ValidationError as error:
-        problem = str(error).replace("$.", "")
+        problem = str(error).replace("$.", "").replace(" - at ", " for ")
         raise UserError(f"{source}: {problem}. `umilegs train --help` lists the settings.") from None
+
+
+def require_consistent(settings: Settings) -> None:
+    ranges = {
+        "task.motor_delay_ms": settings.task.motor_delay_ms,
+        "task.floor_friction": settings.task.floor_friction,
+        "motions.surface_height_m": settings.motions.surface_height_m,
+    }
+    for name, (least, most) in ranges.items():
+        if least > most:
+            raise UserError(f"{name} runs from {least} down to {most}. Give the smaller value first.")
+    ppo = settings.ppo
+    if ppo.minibatches > ppo.robots:
+        raise UserError(f"{ppo.robots} robots cannot fill {ppo.minibatches} minibatches. Lower ppo.minibatches, or add robots.")
+    if ppo.robots * ppo.rollout_ticks > MOST_ROLLOUT_SAMPLES:
+        raise UserError(f"a rollout holds at most {MOST_ROLLOUT_SAMPLES:,} samples. Lower ppo.robots or ppo.rollout_ticks.")
 
 
 def recipe_settings(recipe: Recipe) -> Settings:
     return overridden(Settings(), RECIPES[recipe], f"recipe {recipe}")
 
 
+def fine_tuning(recipe: Settings, parent: Settings) -> Settings:
+    """The recipe's sizes, with all that the parent's networks depend on, and gentler steps."""
+    inherited = {name: msgspec.to_builtins(getattr(parent, name)) for name in ("task", "reward", "controller")}
+    ppo = {name: getattr(parent.ppo, name) for name in ("critic_hidden", "discount", "gae_lambda", "entropy", "smoothness")}
+    return overridden(recipe, inherited | {"ppo": ppo | {"target_kl": 0.01, "learning_rate": 2e-4}}, "--from")
+
+
 def with_file(settings: Settings, path: Path) -> Settings:
+    content = read_limited(path, 2**20)
     try:
-        changes = tomllib.loads(path.read_text("utf-8-sig"))
+        changes = tomllib.loads(content.decode("utf-8-sig"))
     except ValueError as error:
         raise UserError(f"{path} is not a TOML file: {error}. See settings.toml in any run for the layout.") from None
     if (version := changes.pop("format", SETTINGS_FORMAT)) != SETTINGS_FORMAT:

@@ -14,6 +14,10 @@ Height = Annotated[float, Meta(ge=0, le=1)]
 Layers = Annotated[tuple[Annotated[int, Meta(ge=1, le=4096)], ...], Meta(min_length=1)]
 
 
+def about(text: str) -> Meta:
+    return Meta(description=text)
+
+
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
@@ -21,114 +25,84 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class MotionSettings(Section):
     """What is practised."""
 
-    generated: Annotated[int, Meta(ge=1, le=20_000)] = 2048
-    """Generated motions, 14 s each."""
-    recorded_share: Share = 0.5
-    """Share of episodes drawn from --data. The rest keep the controller general."""
-    surface_height_m: tuple[Height, Height] = (0.0, 0.3)
-    """Lowest and highest surface that recordings are played on."""
-    hard_share: Share = 0.5
-    """Share of episodes drawn by how badly each stretch of motion is tracked, instead of evenly."""
+    generated: Annotated[int, Meta(ge=1, le=20_000), about("Generated motions, 14 s each.")] = 2048
+    recorded_share: Annotated[Share, about("Share of episodes drawn from --data. The rest keep the controller general.")] = 0.5
+    surface_height_m: Annotated[tuple[Height, Height], about("Lowest and highest surface that recordings are played on.")] = (0.0, 0.3)
+    hard_share: Annotated[Share, about("Share of episodes drawn by how badly each stretch of motion is tracked, instead of evenly.")] = 0.5
 
 
 class TaskSettings(Section):
     """What the robot is put through, at full roughness."""
 
-    episode_s: Positive = 10.0
-    """Longest episode."""
-    motor_delay_ms: tuple[DelayMs, DelayMs] = (8.0, 24.0)
-    """Least and most delay from a command to the motors."""
-    gain_error: Annotated[float, Meta(ge=0, lt=1)] = 0.18
-    """Largest relative error of each motor's stiffness and damping."""
-    floor_friction: tuple[Positive, Positive] = (0.45, 1.25)
-    """Least and most."""
-    push_m_s: NonNegative = 0.9
-    """Largest kick to the base, along each horizontal axis."""
-    payload_kg: NonNegative = 0.7
-    """Heaviest load in the gripper."""
-    tool_force_n: NonNegative = 15.0
-    """Largest force on the tool, along each axis."""
-    phone_share: Share = 0.4
-    """Share of episodes localised 100 to 160 ms late, with outliers and dropouts."""
-    short_preview_share: Share = 0.4
-    """Share of episodes whose targets are known as little as 0.15 s ahead, and get revised."""
-    roughness_samples: NonNegative = 60e6
-    """Samples over which pushes, loads, phones and short previews grow to these figures."""
+    episode_s: Annotated[Positive, about("Longest episode.")] = 10.0
+    motor_delay_ms: Annotated[tuple[DelayMs, DelayMs], about("Least and most delay from a command to the motors.")] = (8.0, 24.0)
+    gain_error: Annotated[float, Meta(ge=0, lt=1), about("Largest relative error of each motor's stiffness and damping.")] = 0.18
+    floor_friction: Annotated[tuple[Positive, Positive], about("Least and most.")] = (0.45, 1.25)
+    push_m_s: Annotated[NonNegative, about("Largest kick to the base, along each horizontal axis.")] = 0.9
+    payload_kg: Annotated[NonNegative, about("Heaviest load in the gripper.")] = 0.7
+    tool_force_n: Annotated[NonNegative, about("Largest force on the tool, along each axis.")] = 15.0
+    phone_share: Annotated[Share, about("Share of episodes localised 100 to 160 ms late, with outliers and dropouts.")] = 0.4
+    short_preview_share: Annotated[Share, about("Share of episodes whose targets are known as little as 0.15 s ahead, and get revised.")] = 0.4
+    roughness_samples: Annotated[NonNegative, about("Samples over which pushes, loads, phones and short previews grow to these figures.")] = 60e6
 
 
 class RewardSettings(Section):
     """Tracking, times exp(-costs). Each number weighs the term of that name in envs/rewards.py."""
 
-    shape: Literal["multiscale", "paper"] = "multiscale"
-    """`paper` is UMI on Legs' reward and curriculum, and ignores the weights."""
-    heat: NonNegative = 4e-4
-    command_rate: NonNegative = 0.3
-    near_collision: NonNegative = 0.6
-    near_joint_limit: NonNegative = 3.0
-    foot_slip: NonNegative = 0.2
-    feet_under_hips: NonNegative = 1.5
-    tilt: NonNegative = 1.0
-    crouch: NonNegative = 15.0
-    out_of_place: NonNegative = 2.5
-    trotting: NonNegative = 0.12
-    """Cost of having the trot switched on."""
-    fall: NonNegative = 20.0
-    """Ticks of perfect tracking that a fall costs, beyond the rest of its episode."""
-    guidance_samples: Positive = 300e6
-    """Samples after which the costs that only guide (tilt, crouch, out of place) have halved."""
+    shape: Annotated[Literal["multiscale", "paper"], about("`paper` is UMI on Legs' reward and curriculum, and ignores the weights.")] = "multiscale"
+    heat: Annotated[NonNegative, about("Squared torques.")] = 4e-4
+    command_rate: Annotated[NonNegative, about("Squared change of the legs' targets.")] = 0.3
+    near_collision: Annotated[NonNegative, about("Contacts under 3 cm away.")] = 0.6
+    near_joint_limit: Annotated[NonNegative, about("Joints near their stops.")] = 3.0
+    foot_slip: Annotated[NonNegative, about("Sliding feet.")] = 0.2
+    feet_under_hips: Annotated[NonNegative, about("Sprawling legs.")] = 1.5
+    tilt: Annotated[NonNegative, about("A base that is not level.")] = 1.0
+    crouch: Annotated[NonNegative, about("A low base.")] = 15.0
+    out_of_place: Annotated[NonNegative, about("A base badly placed for the arm.")] = 2.5
+    trotting: Annotated[NonNegative, about("Cost of having the trot switched on.")] = 0.12
+    fall: Annotated[NonNegative, about("Ticks of perfect tracking that a fall costs, beyond the rest of its episode.")] = 20.0
+    guidance_samples: Annotated[Positive, about("Samples after which the costs that only guide (tilt, crouch, out of place) have halved.")] = 300e6
 
 
 class ControllerSettings(Section):
     """What the controller is made of."""
 
-    hidden: Layers = (128, 128)
-    """The actor's layer widths."""
-    features: Literal["ours", "no-preview", "body-frame", "paper"] = "ours"
-    """`no-preview` sees only the present target. `body-frame` sees targets from the base instead of from the tool."""
-    estimator: bool = True
-    """Bring the localiser's late pose up to now."""
-    arm_prior: bool = True
-    """Add the network's output to inverse kinematics and dynamics, instead of to the default pose."""
-    gait_prior: bool = True
-    """Add it to a trot that carries the base to the coming targets."""
-    activation: Literal["swish", "elu", "relu"] = "swish"
-    trot_hz: Positive = 2.6
-    action_smoothing: Annotated[float, Meta(ge=0, lt=1)] = 0.4
-    """Share of the last action that each new one keeps."""
+    hidden: Annotated[Layers, about("The actor's layer widths.")] = (128, 128)
+    features: Annotated[Literal["ours", "no-preview", "body-frame", "paper"], about("`no-preview` sees only the present target. `body-frame` sees targets from the base instead of from the tool.")] = "ours"
+    estimator: Annotated[bool, about("Bring the localiser's late pose up to now.")] = True
+    arm_prior: Annotated[bool, about("Add the network's output to inverse kinematics and dynamics, instead of to the default pose.")] = True
+    gait_prior: Annotated[bool, about("Add it to a trot that carries the base to the coming targets.")] = True
+    activation: Annotated[Literal["swish", "elu", "relu"], about("Of actor and critic.")] = "swish"
+    trot_hz: Annotated[Positive, about("Strides a second.")] = 2.6
+    action_smoothing: Annotated[float, Meta(ge=0, lt=1), about("Share of the last action that each new one keeps.")] = 0.4
 
 
 class PpoSettings(Section):
     """How it learns."""
 
-    robots: Count = 1024
-    rollout_ticks: Annotated[int, Meta(ge=3, le=1024)] = 24
-    epochs: Count = 2
-    minibatches: Count = 8
-    critic_hidden: Layers = (128, 128)
-    discount: Annotated[float, Meta(gt=0, lt=1)] = 0.97
-    gae_lambda: Share = 0.9
-    initial_std: Positive = 0.35
-    entropy: NonNegative = 0.002
-    smoothness: NonNegative = 0.1
-    """Weight of a loss on the second difference of the actor's output along each rollout."""
-    target_kl: Positive = 0.02
-    learning_rate: Positive = 2e-3
-    """The most that adapting to the KL divergence may reach."""
-    learning_rate_samples: Positive = 20e6
-    """Samples after which that cap has halved."""
-    averaging_iterations: Count = 20
-    """The exported actor averages the weights of about this many iterations."""
+    robots: Annotated[Count, about("Simulated at once.")] = 1024
+    rollout_ticks: Annotated[int, Meta(ge=3, le=1024), about("Ticks between updates.")] = 24
+    epochs: Annotated[Count, about("Passes over each rollout.")] = 2
+    minibatches: Annotated[Count, about("Gradient steps a pass.")] = 8
+    critic_hidden: Annotated[Layers, about("The critic's layer widths.")] = (128, 128)
+    discount: Annotated[float, Meta(gt=0, lt=1), about("Per tick.")] = 0.97
+    gae_lambda: Annotated[Share, about("Of generalised advantage estimation.")] = 0.9
+    initial_std: Annotated[Positive, about("Exploration noise at the start.")] = 0.35
+    entropy: Annotated[NonNegative, about("Weight of the entropy bonus.")] = 0.002
+    smoothness: Annotated[NonNegative, about("Weight of a loss on the second difference of the actor's output along each rollout.")] = 0.1
+    target_kl: Annotated[Positive, about("The learning rate adapts to keep each update near this KL divergence.")] = 0.02
+    learning_rate: Annotated[Positive, about("The most that adapting to the KL divergence may reach.")] = 2e-3
+    learning_rate_samples: Annotated[Positive, about("Samples after which that cap has halved.")] = 20e6
+    averaging_iterations: Annotated[Count, about("The exported actor averages the weights of about this many iterations.")] = 20
 
 
 class Settings(Section):
-    minutes: Positive = 10.0
-    """Stop after this much training."""
-    iterations: Annotated[int, Meta(ge=1)] | None = None
-    """Stop after this many iterations, if that comes first."""
-    seed: Seed = 0
-    backend: Literal["compiled", "mujoco"] = "compiled"
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    checkpoint_seconds: Positive = 30.0
+    minutes: Annotated[Positive, about("Stop after this much training.")] = 10.0
+    iterations: Annotated[Annotated[int, Meta(ge=1)] | None, about("Stop after this many iterations, if that comes first.")] = None
+    seed: Annotated[Seed, about("The same seed gives the same run on a CPU.")] = 0
+    backend: Annotated[Literal["compiled", "mujoco"], about("The physics to learn in.")] = "compiled"
+    device: Annotated[Literal["auto", "cpu", "cuda"], about("Where to train.")] = "auto"
+    checkpoint_seconds: Annotated[Positive, about("Time between checkpoints.")] = 30.0
     motions: MotionSettings = MotionSettings()
     task: TaskSettings = TaskSettings()
     reward: RewardSettings = RewardSettings()

@@ -1,74 +1,62 @@
-"""How near the robot is to a contact that ends an episode, with a capsule standing in for each collider."""
-
-import itertools
+"""How near the robot is to a contact that ends an episode. Each collider is a box with rounded edges."""
 
 import mujoco
+import numpy as np
 import torch
 from torch import Tensor
 
-from umilegs.envs.maths.algebra import length
-from umilegs.envs.robot import ARM, JOINTS, LEGS, Robot, as_tensor, transform
+from umilegs.envs.maths.algebra import unit
+from umilegs.envs.robot import ARM_JOINTS, LEG_JOINTS, Robot, as_tensor, transform
 
-LEG_TRAVEL_RAD, ARM_TRAVEL_RAD = 0.9, 2.0
-
-
-def capsule(model: mujoco.MjModel, geom: int) -> tuple[int, float, float]:
-    """The geom's long axis, and the half length and radius of a capsule along it."""
-    size = as_tensor(model.geom_size[geom])
-    if model.geom_type[geom] != mujoco.mjtGeom.mjGEOM_BOX:
-        return 2, float(size[1]), float(size[0])
-    radius = float(size.sort().values[:2].norm())
-    return int(size.argmax()), float(size.max()) - radius / 2, radius
+TRAVEL_RAD = np.array([1.0] * LEG_JOINTS + [2.0] * ARM_JOINTS)
 
 
-def can_collide(model: mujoco.MjModel, body: int, other: int) -> bool:
-    """MuJoCo's own filter: not one body, not parent and child, not excluded."""
-    return other not in (body, model.body_parentid[body]) and body != model.body_parentid[other] and (body << 16) + other not in model.exclude_signature
+def forbidden_contacts(robot: Robot, data: mujoco.MjData) -> set[tuple[int, int]]:
+    """Pairs of geoms that touch in MuJoCo and may not."""
+    return {(min(a, b), max(a, b)) for a, b in data.contact.geom.tolist() if not (robot.may_touch[a] and robot.may_touch[b])}
+
+
+def pairs_that_meet(robot: Robot) -> list[tuple[int, int]]:
+    """Most pairs of geoms cannot, in any pose that a standing robot takes."""
+    data, pairs = mujoco.MjData(robot.model), set()
+    data.qpos[2] = 10
+    lower, upper = (np.clip(robot.default_pose.numpy() + side * TRAVEL_RAD, robot.lower.numpy(), robot.upper.numpy()) for side in (-1, 1))
+    for data.qpos[7:] in np.random.default_rng(0).uniform(lower, upper, (8000, len(lower))):
+        mujoco.mj_kinematics(robot.model, data)
+        mujoco.mj_collision(robot.model, data)
+        pairs |= forbidden_contacts(robot, data)
+    return sorted(pairs)
 
 
 class Collisions:
     def __init__(self, robot: Robot) -> None:
         model = robot.model
-        geoms = [geom for geom in range(model.ngeom) if model.geom_bodyid[geom]]
-        bodies = [int(model.geom_bodyid[geom]) for geom in geoms]
-        harmless = [model.body(body).name in robot.config.may_touch for body in bodies]
-        axes, half_length, radius = zip(*(capsule(model, geom) for geom in geoms), strict=True)
-        poses = [transform(model.geom_pos[geom], model.geom_quat[geom]) for geom in geoms]
-        self.links = torch.tensor(bodies) - 1
-        self.axis_and_centre = torch.stack([pose[:, [axis, 3]] for pose, axis in zip(poses, axes, strict=True)])
-        self.half_length, self.radius = as_tensor(half_length), as_tensor(radius)
-        self.off_floor = torch.tensor([i for i, may_touch in enumerate(harmless) if not may_touch])
-        self.pairs = torch.tensor([
-            (i, j)
-            for i, j in itertools.combinations(range(len(geoms)), 2)
-            if can_collide(model, bodies[i], bodies[j]) and not (harmless[i] and harmless[j])
-        ])  # fmt: skip
-        self.pairs = self.pairs[self._ever_near(robot)]
+        is_box, size = as_tensor(model.geom_type == mujoco.mjtGeom.mjGEOM_BOX) > 0, as_tensor(model.geom_size)
+        half_sizes = torch.where(is_box[:, None], size, size[:, 1:2] * torch.eye(3)[2])
+        self.half_sizes, longest_last = half_sizes.sort(stable=True)
+        self.radius = torch.where(is_box, 0, size[:, 0])
+        poses = map(transform, model.geom_pos, model.geom_quat)
+        self.poses = torch.stack([pose[:, [*order, 3]] for pose, order in zip(poses, longest_last.tolist(), strict=True)])
+        self.links = torch.tensor(model.geom_bodyid).long().clamp(min=1) - 1
+        self.off_floor = torch.tensor([geom for geom, harmless in enumerate(robot.may_touch) if not harmless])
+        self.pairs = torch.tensor(pairs_that_meet(robot))
 
-    def _ever_near(self, robot: Robot) -> Tensor:
-        """Most pairs cannot meet in any pose that a standing robot takes."""
-        travel = torch.empty(JOINTS)
-        travel[LEGS], travel[ARM] = LEG_TRAVEL_RAD, ARM_TRAVEL_RAD
-        offsets = 2 * torch.rand(4000, JOINTS, generator=torch.Generator().manual_seed(0)) - 1
-        poses = (robot.default_pose + travel * offsets).clamp(robot.lower, robot.upper)
-        return torch.vmap(lambda pose: self._gaps(*self._capsules_b(robot.link_poses_b(pose))))(poses).amin(0) < 0.01
+    def clearances(self, link_poses_b: Tensor, base_height: Tensor, up_b: Tensor) -> Tensor:
+        """Metres left before each forbidden contact, with the floor and then within the robot. Never more than the truth."""
+        placed = torch.cat([torch.eye(4)[None], link_poses_b])[self.links] @ self.poses
+        axes, centre = placed[:, :3, :3], placed[:, :3, 3]
 
-    def _capsules_b(self, link_poses_b: Tensor) -> tuple[Tensor, Tensor]:
-        placed = torch.cat([torch.eye(4)[None], link_poses_b])[self.links] @ self.axis_and_centre
-        return placed[:, :3, 0], placed[:, :3, 1]
+        def extent(geoms: Tensor, direction: Tensor) -> Tensor:
+            return ((axes[geoms] * direction[..., None]).sum(-2).abs() * self.half_sizes[geoms]).sum(-1) + self.radius[geoms]
 
-    def _gaps(self, axis: Tensor, centre: Tensor) -> Tensor:
+        # The gap along any direction is a lower bound. The line between the nearest points of the long axes makes it tight.
         i, j = self.pairs.T
+        axis_i, axis_j, half_i, half_j = axes[i][..., 2], axes[j][..., 2], self.half_sizes[i, 2], self.half_sizes[j, 2]
         apart = centre[j] - centre[i]
-        cosine, along_i, along_j = ((a * b).sum(-1) for a, b in ((axis[i], axis[j]), (axis[i], apart), (axis[j], apart)))
-        half_i, half_j = self.half_length[i], self.half_length[j]
+        cosine, along_i, along_j = ((a * b).sum(-1) for a, b in ((axis_i, axis_j), (axis_i, apart), (axis_j, apart)))
         on_i = ((along_i - cosine * along_j) / (1.0001 - cosine**2)).clamp(-half_i, half_i)
         on_j = (cosine * on_i - along_j).clamp(-half_j, half_j)
         on_i = (along_i + cosine * on_j).clamp(-half_i, half_i)
-        return length(apart + on_j[:, None] * axis[j] - on_i[:, None] * axis[i]) - self.radius[i] - self.radius[j]
-
-    def clearances(self, link_poses_b: Tensor, base_height: Tensor, up_b: Tensor) -> Tensor:
-        """Metres left before each forbidden contact, with the floor or within the robot."""
-        axis, centre = self._capsules_b(link_poses_b)
-        above_floor = base_height + centre @ up_b - self.half_length * (axis @ up_b).abs() - self.radius
-        return torch.cat([above_floor[self.off_floor], self._gaps(axis, centre)])
+        across = unit(apart + on_j[:, None] * axis_j - on_i[:, None] * axis_i)
+        gaps = (apart * across).sum(-1) - extent(i, across) - extent(j, across)
+        return torch.cat([base_height + centre[self.off_floor] @ up_b - extent(self.off_floor, up_b), gaps])

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from umilegs.configs.robot import DEFAULT_ROBOT, ROBOTS, read_robot_config
 from umilegs.envs.maths.algebra import quat_to_matrix, skew
+from umilegs.errors import UserError
 
 LEG_JOINTS, ARM_JOINTS = 12, 6
 JOINTS = LEG_JOINTS + ARM_JOINTS
@@ -32,6 +33,8 @@ class Robot:
     """Four legs of three joints, then an arm of six, in the model's order. Link i is MuJoCo's body i + 1."""
 
     def __init__(self, name: str = DEFAULT_ROBOT) -> None:
+        if name not in (known := sorted(path.stem for path in ROBOTS.glob("*.toml"))):
+            raise UserError(f"there is no robot {name!r} in this umilegs, only {', '.join(known)}. Upgrade umilegs.")
         self.name, self.config = name, read_robot_config(name)
         self.model = model = mujoco.MjModel.from_xml_path(str(ROBOTS / f"{name}.xml"))
         self.joint_names = [model.joint(j).name for j in range(1, model.njnt)]
@@ -56,6 +59,7 @@ class Robot:
         self.imu_pos_b = as_tensor(model.site("imu").pos)
         self.tool_in_hand = transform(model.site("tool").pos, model.site("tool").quat)
 
+        self.may_touch = [model.body(body).name in self.config.may_touch for body in model.geom_bodyid]
         feet = [model.geom(name) for name in self.config.feet]
         self.foot_links = [int(foot.bodyid[0]) - 1 for foot in feet]
         self.foot_in_link = as_tensor([[*foot.pos, 1] for foot in feet])

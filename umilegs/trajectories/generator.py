@@ -12,7 +12,7 @@ from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, LOWEST_TOOL_M, Episode
 DURATION_S = 14.0
 TIMES_S = np.arange(round(DURATION_S / TICK_S) + 1) * TICK_S
 WRIST_TO_TOOL_M = 0.3
-WRIST_HEIGHT_M = (0.12, 0.78)
+WRIST_HEIGHT_M = (0.14, 0.78)
 X, Y, Z, ROLL, PITCH, YAW = range(6)  # A hand pose. Positive pitch points the fingers down
 
 Move = tuple[float, Floats]  # Seconds, and the pose that they end at

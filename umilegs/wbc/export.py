@@ -62,7 +62,8 @@ def export_controller(
         inputs = {name: value.clone() for name, value in vars(reference_readings(robot, generator)).items()} | {"memory": memory}
         outputs = graph(*inputs.values())
         memory = outputs[-1]
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for chatty in ("torch.onnx", "onnxscript"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(graph, tuple(inputs.values()), input_names=list(inputs), output_names=OUTPUTS, verbose=False)
     assert program is not None

@@ -15,7 +15,7 @@ LOOK_AHEAD = ((PREVIEW_S > 0.1) & (PREVIEW_S < 0.7)).float() / 4
 SLACK = torch.tensor([0.09, 0.2, 0.55])  # Forward and sideways metres, and radians, that the arm covers unaided
 FASTEST_PACE = torch.tensor([0.9, 0.45, 1.2])
 DIAGONALS = torch.tensor([1.0, -1, -1, 1])
-LOW_WRIST_M, BOW_M = 0.32, 0.05
+LOW_WRIST_M, BOW_M = 0.34, 0.08
 CATCH_S = torch.tensor([0.14, 0.05, 0])  # Feet land further ahead when the base runs faster than its pace
 SWAY_DAMPING_S = torch.tensor([0.04, 0.028, 0])
 

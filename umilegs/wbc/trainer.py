@@ -1,6 +1,8 @@
 """One iteration of training: assign, roll out, learn. Everything in it follows from the seed, never from the clock."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -20,6 +22,17 @@ from umilegs.wbc.ppo import SmoothPPO
 REWARD_SCALE = 0.1  # Keeps values near one
 FIRST_ROUGHNESS = 0.15
 BAD_ERROR_M, FALL_BADNESS = 0.06, 100.0
+
+
+@contextlib.contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Torch's idle threads spin, which would take their cores from the simulator's."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 class Trainer:
@@ -51,9 +64,10 @@ class Trainer:
         self._assign()
         with torch.no_grad():
             rows = []
-            for ppo.storage.step in range(settings.rollout_ticks):
-                self.observations, outcome = self.fleet.step(ppo.act(self.observations))
-                rows.append(outcome)
+            with one_torch_thread():
+                for ppo.storage.step in range(settings.rollout_ticks):
+                    self.observations, outcome = self.fleet.step(ppo.act(self.observations))
+                    rows.append(outcome)
             outcomes = Outcome.unpack(torch.stack(rows))
             ppo.record(REWARD_SCALE * outcomes.reward, outcomes.fell + outcomes.timed_out, outcomes.timed_out, self.observations)
         ppo.most_rate.fill_(settings.learning_rate / (1 + self.samples / settings.learning_rate_samples))

@@ -33,7 +33,7 @@ def skew(a: Tensor) -> Tensor:
 
 def length(a: Tensor) -> Tensor:
     """Never zero, so that it is safe to divide by."""
-    return ((a * a).sum(-1) + 1e-14).sqrt()
+    return (a * a).sum(-1).clamp(min=1e-14).sqrt()
 
 
 def unit(a: Tensor) -> Tensor:

@@ -18,6 +18,10 @@ def can_compile(device: torch.device) -> bool:
     return bool(dr.has_backend(dr.JitBackend.CUDA if device.type == "cuda" else dr.JitBackend.LLVM))
 
 
+def use_threads(count: int) -> None:
+    dr.set_thread_count(count)
+
+
 class Table:
     """A (rows, width) array that all robots share, inside a kernel."""
 

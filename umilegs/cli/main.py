@@ -1,0 +1,42 @@
+"""The `umilegs` command. Each subcommand's module is imported only when it runs."""
+
+import argparse
+import contextlib
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from umilegs.cli.options import build_parser
+from umilegs.errors import UserError
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+INSTALL = "pip install 'umilegs[train] @ PATH_OR_GIT_URL', with the source that umilegs came from"
+
+
+def run(arguments: Sequence[str]) -> tuple[Any, int]:
+    """The command's result, and the exit status."""
+    options: argparse.Namespace = build_parser().parse_args(arguments)
+    try:
+        with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
+            result = importlib.import_module(f"umilegs.cli.{options.command}").run(options)
+    except ModuleNotFoundError as missing:
+        raise UserError(f"`{options.command}` needs {missing.name}, which is in the extra `train`. Run: {INSTALL}.") from None
+    except OSError as error:
+        raise UserError(f"{error}. Check the path, its permissions and the free space.") from None
+    return result, FAILED if options.command == "check" and not result["passed"] else 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        result, status = run(arguments)
+    except (UserError, KeyboardInterrupt) as problem:
+        message = " ".join(str(problem).splitlines()) or "interrupted."
+        print(f"umilegs: {message}", file=sys.stderr)
+        result, status = {"error": message}, BAD_INPUT if isinstance(problem, UserError) else INTERRUPTED
+    if "--json" in arguments and result is not None:
+        print(msgspec.json.encode(result).decode())
+    return status

@@ -1,0 +1,97 @@
+"""A check's tables, and its HTML report."""
+
+import base64
+import io
+import math
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from umilegs.configs.robot import TICK_S
+from umilegs.files import write_atomically
+from umilegs.sim2real.check import Verdict
+from umilegs.wbc.figures import Error, Figures, Trial
+
+MOST_PLOTTED_TRIALS = 100
+
+
+def shown(value: float, digits: int = 2) -> str:
+    return f"{value:.{digits}f}" if math.isfinite(value) else "-"
+
+
+def spread(error: Error) -> str:
+    return " / ".join(map(shown, (error.mean, error.p95, error.fastest_tenth)))
+
+
+ROWS: dict[str, Callable[[Figures], str]] = {
+    "Position, cm*": lambda figures: spread(figures.position_cm),
+    "Orientation, deg*": lambda figures: spread(figures.orientation_deg),
+    "Survival (95% CI)": lambda figures: "{:.0f}% ({:.0f} to {:.0f})".format(figures.survival_percent, *figures.survival_interval),
+    "Power, W": lambda figures: shown(figures.power_w, 0),
+    "Heat, (N m)^2": lambda figures: shown(figures.heat, 0),
+    "Jitter, mrad": lambda figures: shown(figures.jitter_mrad, 1),
+}
+
+
+def figure_rows(verdict: Verdict) -> list[list[str]]:
+    columns = {"MuJoCo": verdict.mujoco, "Training simulator": verdict.training_simulator}
+    if verdict.bundled:
+        columns["Bundled, MuJoCo"] = verdict.bundled
+    return [[f"{verdict.mujoco.episodes} episodes", *columns], *([name, *map(show, columns.values())] for name, show in ROWS.items())]
+
+
+def sweep_rows(verdict: Verdict) -> list[list[str]]:
+    names = ("Position, cm*", "Survival (95% CI)", "Jitter, mrad")
+    rows = [[f"{delay_ms} ms", *(ROWS[name](figures) for name in names)] for delay_ms, figures in verdict.delay_sweep_ms.items()]
+    return [["Motor delay", *names], *rows]
+
+
+FOOTNOTE = "* mean / 95th percentile / mean over the fastest tenth of the motion"
+
+
+def headline(verdict: Verdict) -> str:
+    if not verdict.passed:
+        return f"FAIL: {'; '.join(verdict.reasons)}."
+    figures = verdict.mujoco
+    return (
+        f"PASS: {figures.position_cm.mean:.2f} cm, {figures.orientation_deg.mean:.2f} deg and {figures.survival_percent:.0f}% "
+        "survival in MuJoCo, with heat, jitter and transfer within their limits."
+    )
+
+
+def plots_png(verdict: Verdict, trials: list[Trial]) -> bytes:
+    figure = Figure(figsize=(10, 7), dpi=110, layout="constrained")
+    position, angle, speed, delay = figure.subplots(2, 2).flat
+    for trial in trials[:MOST_PLOTTED_TRIALS]:
+        times_s, colour = np.arange(len(trial.ticks)) * TICK_S, "tab:red" if trial.failure else "tab:blue"
+        position.plot(times_s, 100 * trial.ticks[:, 0], color=colour, alpha=0.35, linewidth=0.7)
+        angle.plot(times_s, np.degrees(trial.ticks[:, 1]), color=colour, alpha=0.35, linewidth=0.7)
+        speed.plot(trial.ticks[::3, 2], 100 * trial.ticks[::3, 0], ".", color=colour, alpha=0.3, markersize=3)
+    for name, label in (("mean", "mean"), ("p95", "95th percentile")):
+        errors_cm = [getattr(figures.position_cm, name) for figures in verdict.delay_sweep_ms.values()]
+        delay.plot(list(verdict.delay_sweep_ms), errors_cm, "o-", label=label)
+    delay.legend()
+    position.set(title="Each episode (red: it failed)", xlabel="Time, s", ylabel="Position error, cm")
+    angle.set(title="Each episode", xlabel="Time, s", ylabel="Orientation error, deg")
+    speed.set(title="Error against speed", xlabel="Target speed, m/s", ylabel="Position error, cm")
+    delay.set(title="Error against motor delay", xlabel="Delay, ms", ylabel="Position error, cm")
+    for axes in figure.axes:
+        axes.set_ylim(bottom=0)
+    figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": None})
+    return png.getvalue()
+
+
+def write_report(path: Path, verdict: Verdict, trials: list[Trial]) -> None:
+    template = jinja2.Template(files(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True)
+    page = template.render(
+        verdict=verdict,
+        headline=headline(verdict),
+        tables=(figure_rows(verdict), sweep_rows(verdict)),
+        footnote=FOOTNOTE,
+        plots=base64.b64encode(plots_png(verdict, trials)).decode(),
+    )
+    write_atomically(path, page.encode(errors="replace"))

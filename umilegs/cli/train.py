@@ -1,0 +1,132 @@
+"""`umilegs train`."""
+
+import argparse
+import contextlib
+import os
+import shlex
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch.distributed as distributed
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from umilegs.cli.check import check_and_report, named_controller
+from umilegs.cli.hardware import choose_device, with_usable_backend
+from umilegs.cli.options import given_settings
+from umilegs.configs.recipes import fine_tuning, overridden, recipe_settings, require_consistent, with_file
+from umilegs.configs.settings import Settings
+from umilegs.errors import UserError
+from umilegs.trajectories.readers import read_episodes, split_held_out
+from umilegs.wbc import run as runs
+from umilegs.wbc.export import stored_networks
+from umilegs.wbc.loading import load_controller
+
+RUNS = Path("runs")
+MAY_CHANGE_ON_RESUME = ("minutes", "iterations", "checkpoint_seconds", "device")
+PLAIN_LINE_SECONDS = 20
+
+
+def with_overrides(settings: Settings, options: argparse.Namespace) -> Settings:
+    settings = with_file(settings, options.config) if options.config else settings
+    settings = overridden(settings, given_settings(options), "on the command line")
+    require_consistent(settings)
+    return settings
+
+
+def new_run(options: argparse.Namespace) -> runs.Run:
+    folder = options.out or RUNS / time.strftime("%Y%m%d-%H%M%S")
+    runs.require_unused(folder)
+    device = choose_device(with_overrides(Settings(), options).device)
+    settings = recipe_settings(options.recipe or ("full" if device.type == "cuda" else "quick"))
+    run = runs.Run(folder, with_overrides(settings, options))
+    if options.start:
+        parent = named_controller(options.start)
+        run.ancestry, run.first_networks = parent.description.training, stored_networks(parent)
+        inherited = fine_tuning(settings, overridden(Settings(), run.ancestry.settings, str(parent.path)))
+        run.settings = with_overrides(inherited, options)
+        if (run.settings.controller, run.settings.ppo.critic_hidden) != (inherited.controller, inherited.ppo.critic_hidden):
+            raise UserError("--from keeps the controller's own make-up. Leave out the controller settings and ppo.critic_hidden.")
+    if options.data:
+        run.recorded, run.held_out = split_held_out(read_episodes(options.data), run.settings.seed)
+    return run
+
+
+def resumed_run(options: argparse.Namespace) -> runs.Run:
+    latest = max(RUNS.glob(f"*/{runs.CHECKPOINT}"), key=lambda path: path.stat().st_mtime, default=RUNS / runs.CHECKPOINT)
+    run = runs.reopen(options.out or latest.parent)
+    settings = with_overrides(run.settings, options)
+    # Repeating the first command with --resume added is fine, so only a real change is refused.
+    changed = [n for n in Settings.__struct_fields__ if n not in MAY_CHANGE_ON_RESUME and getattr(settings, n) != getattr(run.settings, n)]
+    if options.data and {e.fingerprint() for e in read_episodes(options.data)} != {e.fingerprint() for e in run.recorded + run.held_out}:
+        changed.append("data")
+    if changed:
+        raise UserError(f"--resume cannot change the run's {' or '.join(changed)}. Leave that out, or start a new run with --from.")
+    run.settings = settings
+    return run
+
+
+@contextlib.contextmanager
+def progress_bar(console: Console) -> Iterator[Callable[[runs.Progress], None]]:
+    """A log file gets a plain line now and then."""
+    printed_s = -PLAIN_LINE_SECONDS
+    with Progress(BarColumn(20), TextColumn("{task.description}"), console=console, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=1)
+
+        def show(now: runs.Progress) -> None:
+            nonlocal printed_s
+            figures, (minutes, seconds) = now.figures, divmod(round(now.seconds_left), 60)
+            text = (
+                f"{figures['position_cm']:.2f} cm  {figures['orientation_deg']:.2f} deg  {figures['falls_per_minute']:.1f} falls/min  "
+                f"{now.samples / 1e6:.1f}M samples  {minutes}:{seconds:02} left"
+            )
+            bar.update(task, description=text, completed=now.seconds / (now.seconds + now.seconds_left))
+            if not console.is_terminal and (now.seconds - printed_s >= PLAIN_LINE_SECONDS or now.seconds_left == 0):
+                printed_s = int(now.seconds)
+                console.print(text)
+
+        yield show
+
+
+@contextlib.contextmanager
+def stop_signals() -> Iterator[Callable[[], bool]]:
+    """Ctrl-C and SIGTERM let the iteration finish, so that nothing is lost."""
+    stop = threading.Event()
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop.is_set
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def run(options: argparse.Namespace) -> dict[str, Any] | None:
+    run = resumed_run(options) if options.resume else new_run(options)
+    device = choose_device(run.settings.device)
+    run.settings = with_usable_backend(run.settings, device)
+    is_first_rank = os.environ.get("RANK", "0") == "0"
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, quiet=not is_first_rank)
+    with contextlib.ExitStack() as stack:
+        if "WORLD_SIZE" in os.environ:
+            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            stack.callback(distributed.destroy_process_group)
+            distributed.barrier()  # Every rank has seen the folder as it was
+        if is_first_rank:
+            stack.enter_context(runs.owning(run))
+        console.print(f"Training in {run.folder}: {run.settings.ppo.robots} robots, {run.settings.backend} physics, {device.type}.")
+        trainer = runs.begin(run, device)
+        with stop_signals() as interrupted, progress_bar(console) as show:
+            runs.train(run, trainer, show, interrupted)
+        if interrupted():
+            raise KeyboardInterrupt(f"stopped, with nothing lost. Go on with: umilegs train --resume --out {shlex.quote(str(run.folder))}")
+        if not is_first_rank:
+            return None
+        path = runs.export(run, trainer)
+    console.print(f"Wrote {path} after {trainer.samples:,} samples; {run.non_finite_resets} non-finite robots were reset.")
+    verdict = check_and_report(load_controller(path), run.held_out or run.recorded, run.folder / "check.html", options)
+    trained = {"samples": trainer.samples, "seconds": run.seconds, "non_finite_resets": run.non_finite_resets}
+    return {"out": str(run.folder), **trained, **verdict}

@@ -1,0 +1,118 @@
+"""Does an exported controller work in a simulator that it did not learn in, on motions that it has not seen?"""
+
+import multiprocessing
+import os
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from umilegs.configs.recipes import overridden
+from umilegs.configs.settings import Settings
+from umilegs.envs.maths.kernel import can_compile
+from umilegs.envs.motions import lay_on_surfaces
+from umilegs.envs.robot import Robot
+from umilegs.sim2real.replay import Replay, replay
+from umilegs.trajectories.episode import Episode
+from umilegs.trajectories.generator import generate_episodes
+from umilegs.wbc.exam import examine
+from umilegs.wbc.export import stored_networks
+from umilegs.wbc.figures import Figures, Trial, summarise
+from umilegs.wbc.loading import BUNDLED, Controller
+
+GENERATED_S, LONGEST_PIECE_S = 8.0, 20.0
+MOTOR_DELAY_S = (0.012, 0.02)
+SWEPT_DELAYS_MS, EXPECTED_DELAY_MS = (4, 14, 24, 34), 24
+
+MOST_POSITION_CM, MOST_ORIENTATION_DEG, LEAST_SURVIVAL_PERCENT = 2.0, 3.0, 90
+MOST_HEAT, MOST_JITTER_MRAD = 900, 40
+MOST_TRANSFER_RATIO, TRANSFER_SLACK_CM = 1.5, 0.3
+LEAST_SWEEP_SURVIVAL_PERCENT = 60
+
+
+@dataclass
+class Verdict:
+    controller: str
+    passed: bool
+    reasons: list[str]
+    """Why it failed."""
+    motions: str
+    held_out: bool
+    localiser: str
+    mujoco: Figures
+    training_simulator: Figures
+    delay_sweep_ms: dict[int, Figures]
+    failures: dict[str, int]
+    bundled: Figures | None
+    """The bundled controller on the same episodes, if asked for."""
+
+
+def choose_episodes(controller: Controller, recorded: list[Episode], settings: Settings, count: int, seed: int) -> tuple[list[Episode], str, bool]:
+    """Episodes, a description of them, and whether they are held out."""
+    if not recorded:
+        return [e.between(0, GENERATED_S) for e in generate_episodes(count, seed, held_out=True)], "held-out generated motions", True
+    seen = set(controller.description.training.recordings)
+    unseen = [episode for episode in recorded if episode.fingerprint() not in seen]
+    pieces = [
+        episode.between(start_s, start_s + length_s)
+        for episode in unseen or recorded
+        for length_s in [episode.duration_s / np.ceil(episode.duration_s / LONGEST_PIECE_S)]
+        for start_s in np.arange(0, episode.duration_s - length_s / 2, length_s)
+    ]
+    shuffled = [pieces[i] for i in np.random.default_rng(seed).permutation(len(pieces))]
+    motions = f"{len(unseen)} held-out recording(s)" if unseen else f"{len(recorded)} recording(s) that it was trained on, so not held out"
+    return lay_on_surfaces(shuffled, count, settings.motions.surface_height_m, seed), motions, bool(unseen)
+
+
+def reasons_to_fail(mujoco: Figures, training: Figures, sweep: dict[int, Figures]) -> list[str]:
+    error_cm, reasons = mujoco.position_cm.mean, []
+    if mujoco.survival_percent < LEAST_SURVIVAL_PERCENT:
+        reasons.append(f"it survives {mujoco.survival_percent:.0f}% of episodes, under {LEAST_SURVIVAL_PERCENT}%")
+    for name, value, most, unit in (
+        ("position error", error_cm, MOST_POSITION_CM, " cm"),
+        ("orientation error", mujoco.orientation_deg.mean, MOST_ORIENTATION_DEG, " deg"),
+        ("heat", mujoco.heat, MOST_HEAT, " (N m)^2"),
+        ("jitter", mujoco.jitter_mrad, MOST_JITTER_MRAD, " mrad"),
+    ):
+        if value > most:
+            reasons.append(f"{name} is {value:.2f}{unit}, over {most:g}")
+    if error_cm > MOST_TRANSFER_RATIO * training.position_cm.mean + TRANSFER_SLACK_CM:
+        reasons.append(f"it does not transfer: {error_cm:.2f} cm in MuJoCo, against {training.position_cm.mean:.2f} in training")
+    reasons += [
+        f"it survives {figures.survival_percent:.0f}% of episodes at {delay_ms} ms of motor delay, under {LEAST_SWEEP_SURVIVAL_PERCENT}%"
+        for delay_ms, figures in sweep.items()
+        if delay_ms <= EXPECTED_DELAY_MS and figures.survival_percent < LEAST_SWEEP_SURVIVAL_PERCENT
+    ]
+    return reasons
+
+
+def check(
+    controller: Controller, recorded: list[Episode], count: int, seed: int = 0, localiser: str = "mocap", compare: bool = False
+) -> tuple[Verdict, list[Trial]]:
+    """The verdict, and the MuJoCo trials behind it."""
+    settings = overridden(Settings(), controller.description.training.settings, str(controller.path))
+    if not can_compile(torch.device("cpu")):
+        settings = overridden(settings, {"backend": "mujoco"}, "no LLVM")
+    robot, networks = Robot(controller.description.robot), stored_networks(controller)
+    episodes, motions, held_out = choose_episodes(controller, recorded, settings, count, seed)
+    delays_s = np.random.default_rng(seed).uniform(*MOTOR_DELAY_S, count)
+    path = controller.path.resolve()
+    groups: dict[int | str, list[Replay]] = {
+        name: [Replay(played, episodes[i], (seed, i), delays_s[i], localiser) for i in range(count)]
+        for name, played in ({"own": path} | ({"bundled": BUNDLED} if compare else {})).items()
+    }
+    for delay_ms in SWEPT_DELAYS_MS:
+        groups[delay_ms] = [Replay(path, episodes[i], (seed, i), delay_ms / 1000, localiser) for i in range(0, count, 6)]
+
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, 8), multiprocessing.get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+        running = {name: pool.map(replay, jobs) for name, jobs in groups.items()}
+        training = summarise(examine(robot, settings, networks, episodes, seed))
+        trials = {name: list(results) for name, results in running.items()}
+    mujoco, sweep = summarise(trials["own"]), {delay_ms: summarise(trials[delay_ms]) for delay_ms in SWEPT_DELAYS_MS}
+    reasons = reasons_to_fail(mujoco, training, sweep)
+    failures = dict(Counter(trial.failure for trial in trials["own"] if trial.failure).most_common())
+    bundled = summarise(trials["bundled"]) if compare else None
+    verdict = Verdict(str(controller.path), not reasons, reasons, motions, held_out, localiser, mujoco, training, sweep, failures, bundled)
+    return verdict, trials["own"]
