@@ -18,7 +18,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from umilegs.cli.check import check_and_report, named_controller
 from umilegs.cli.hardware import choose_device, with_usable_backend
 from umilegs.cli.options import given_settings
-from umilegs.configs.recipes import fine_tuning, overridden, recipe_settings, require_consistent, with_file
+from umilegs.configs.recipes import default_recipe, fine_tuning, overridden, recipe_settings, require_consistent, with_file
 from umilegs.configs.settings import Settings
 from umilegs.errors import UserError
 from umilegs.trajectories.readers import read_episodes, split_held_out
@@ -42,7 +42,7 @@ def new_run(options: argparse.Namespace) -> runs.Run:
     folder = options.out or RUNS / time.strftime("%Y%m%d-%H%M%S")
     runs.require_unused(folder)
     device = choose_device(with_overrides(Settings(), options).device)
-    settings = recipe_settings(options.recipe or ("full" if device.type == "cuda" else "quick"))
+    settings = recipe_settings(options.recipe or default_recipe(device.type))
     run = runs.Run(folder, with_overrides(settings, options))
     if options.start:
         parent = named_controller(options.start)

@@ -95,6 +95,10 @@ def require_consistent(settings: Settings) -> None:
         raise UserError(f"a rollout holds at most {MOST_ROLLOUT_SAMPLES:,} samples. Lower ppo.robots or ppo.rollout_ticks.")
 
 
+def default_recipe(device_type: str) -> Recipe:
+    return "full" if device_type == "cuda" else "quick"
+
+
 def recipe_settings(recipe: Recipe) -> Settings:
     return overridden(Settings(), RECIPES[recipe], f"recipe {recipe}")
 

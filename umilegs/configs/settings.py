@@ -56,11 +56,12 @@ class RewardSettings(Section):
     near_joint_limit: Annotated[NonNegative, about("Joints near their stops.")] = 3.0
     foot_slip: Annotated[NonNegative, about("Sliding feet.")] = 0.2
     feet_under_hips: Annotated[NonNegative, about("Sprawling legs.")] = 1.5
+    off_balance: Annotated[NonNegative, about("Being about to tip.")] = 5.0
     tilt: Annotated[NonNegative, about("A base that is not level.")] = 1.0
     crouch: Annotated[NonNegative, about("A low base.")] = 15.0
     out_of_place: Annotated[NonNegative, about("A base badly placed for the arm.")] = 2.5
     trotting: Annotated[NonNegative, about("Cost of having the trot switched on.")] = 0.12
-    fall: Annotated[NonNegative, about("Ticks of perfect tracking that a fall costs, beyond the rest of its episode.")] = 20.0
+    fall: Annotated[NonNegative, about("Ticks of perfect tracking that a fall costs, beyond the rest of its episode.")] = 60.0
     guidance_samples: Annotated[Positive, about("Samples after which the costs that only guide (tilt, crouch, out of place) have halved.")] = 300e6
 
 

@@ -88,6 +88,13 @@ def out_of_place(now: Moment) -> Tensor:
     return length(offset) + 0.3 * (0.75 - pointing_heading(base_to_heading @ tool_b[:3, :3])[0]).clamp(min=0)
 
 
+def off_balance(now: Moment) -> Tensor:
+    """Metres by which the robot is about to tip, which warns of a fall long before it."""
+    heading_to_world = heading_frame(now.base_to_world)
+    offset = now.robot.capture_offset(now.link_poses_b, heading_to_world.T @ now.base_to_world, now.state.base_vel_w @ heading_to_world)
+    return length(beyond(offset, torch.tensor([0.12, 0.06])))
+
+
 def reward(now: Moment, weights: RewardSettings, guidance: Tensor) -> Tensor:
     """Always positive, so that ending an episode never pays."""
     cost = (
@@ -97,6 +104,7 @@ def reward(now: Moment, weights: RewardSettings, guidance: Tensor) -> Tensor:
         + weights.near_joint_limit * near_joint_limit(now)
         + weights.foot_slip * foot_slip(now)
         + weights.feet_under_hips * feet_under_hips(now)
+        + weights.off_balance * off_balance(now)
         + guidance * (weights.tilt * tilt(now) + weights.crouch * crouch(now) + weights.out_of_place * out_of_place(now))
     )
     return tracking(now) * (-cost).exp()

@@ -16,6 +16,7 @@ JOINTS = LEG_JOINTS + ARM_JOINTS
 LINKS = 1 + JOINTS  # The base, then the link that each joint moves
 LEGS, ARM = slice(LEG_JOINTS), slice(LEG_JOINTS, JOINTS)
 GRAVITY_W = torch.tensor([0, 0, -9.81])
+FALLING_TIME_S = 0.18  # The time constant of a pendulum as tall as the robot
 
 
 def as_tensor(values: Any) -> Tensor:
@@ -87,6 +88,16 @@ class Robot:
 
     def tool_pose_b(self, link_poses_b: Tensor) -> Tensor:
         return link_poses_b[-1] @ self.tool_in_hand
+
+    def com_b(self, link_poses_b: Tensor) -> Tensor:
+        """The whole robot's centre of mass, unladen."""
+        moments = torch.cat([self.com, torch.ones(LINKS, 1)], 1) * (self.mass / self.mass.sum())[:, None]
+        return moments[0, :3] + (link_poses_b[:, :3] * moments[1:, None]).sum((0, 2))
+
+    def capture_offset(self, link_poses_b: Tensor, base_to_heading: Tensor, base_vel_h: Tensor) -> Tensor:
+        """Forward and sideways metres from the middle of the feet to where they would have to be to stop the robot."""
+        leaning_b = self.com_b(link_poses_b) - self.foot_pos_b(link_poses_b).sum(0) / 4
+        return (base_to_heading @ leaning_b + FALLING_TIME_S * base_vel_h)[:2]
 
     def foot_pos_b(self, link_poses_b: Tensor) -> Tensor:
         """Centres of the feet. Shape (4, 3)."""

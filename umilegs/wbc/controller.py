@@ -69,7 +69,7 @@ class WholeBodyController:
         if settings.arm_prior:
             arm = self.arm_prior.step(arm, base, readings.joint_pos, readings.target_pos, readings.target_quat)
         if settings.gait_prior:
-            gait = self.gait_prior.step(gait, base, readings.elapsed_s, readings.target_pos, target_to_world)
+            gait = self.gait_prior.step(gait, base, poses_b, readings.elapsed_s, readings.target_pos, target_to_world)
 
         # Differences of the encoders are quieter than the speeds that motors report, but half a tick late.
         differenced = (readings.joint_pos - memory.joint_pos) / readings.elapsed_s
@@ -112,6 +112,7 @@ class WholeBodyController:
             15 * (arm.past_goals[-1] - readings.joint_pos[ARM]),
             15 * arm.trim[:4],
             3 * gait.pace,
+            12 * gait.capture,
             torch.stack([gait.need, gait.trot, 2 * gait.trot * angle.sin(), 2 * gait.trot * angle.cos(), gait.bow]),
         )
 

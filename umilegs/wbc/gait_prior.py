@@ -16,7 +16,8 @@ SLACK = torch.tensor([0.09, 0.2, 0.55])  # Forward and sideways metres, and radi
 FASTEST_PACE = torch.tensor([0.9, 0.45, 1.2])
 DIAGONALS = torch.tensor([1.0, -1, -1, 1])
 LOW_WRIST_M, BOW_M = 0.34, 0.08
-CATCH_S = torch.tensor([0.14, 0.05, 0])  # Feet land further ahead when the base runs faster than its pace
+FOOTPRINT_M = torch.tensor([0.16, 0.11])  # A capture point beyond this calls for a step
+CATCH_S = torch.tensor([0.14, 0.1, 0])  # Feet land further ahead when the base runs faster than its pace
 SWAY_DAMPING_S = torch.tensor([0.04, 0.028, 0])
 
 
@@ -26,6 +27,7 @@ class Gait(Record):
     need: Tensor = shaped()
     pace: Tensor = shaped(3)  # Forward, sideways, turning
     bow: Tensor = shaped()
+    capture: Tensor = shaped(2)
     catch_b: Tensor = shaped(3)
     steadying: Tensor = shaped(4)  # Foot lifts that resist rolling and pitching
 
@@ -43,9 +45,10 @@ class GaitPrior:
         # Each foot's stride per unit of pace, for a stance that lasts half a cycle. Shape (4, 3, 3).
         self.strides = torch.stack([X.expand(4, 3), Y.expand(4, 3), 0.7 * cross(Z, stance_b)], -1) / (2 * trot_hz)
         self.lift_per_spin = skew(stance_b).mT[:, 2] * SWAY_DAMPING_S
+        self.stance_centre_b = stance_b.mean(0) * (X + Y)
         self.is_front = (stance_b[:, 0] > 0).float()
 
-    def step(self, gait: Gait, base: Base, elapsed_s: Tensor, target_pos_w: Tensor, target_to_world: Tensor) -> Gait:
+    def step(self, gait: Gait, base: Base, link_poses_b: Tensor, elapsed_s: Tensor, target_pos_w: Tensor, target_to_world: Tensor) -> Gait:
         heading_to_world = heading_frame(base.to_world)
         wrist_w = LOOK_AHEAD @ (target_pos_w + target_to_world @ self.robot.wrist_in_tool[:3])
         ahead = LOOK_AHEAD @ pointing_heading(target_to_world) @ heading_to_world[:2, :2]
@@ -55,13 +58,17 @@ class GaitPrior:
         wrist_h = (wrist_w - base.pos_w) @ heading_to_world[:, :2]
         shift = beyond(wrist_h - self.robot.config.wrist_reach_m * torch.stack([turn.cos(), turn.sin()]), slack[:2])
         astray = torch.cat([shift, turn[None]])
+        vel_h = base.vel_w @ heading_to_world
+        capture = self.robot.capture_offset(link_poses_b, heading_to_world.T @ base.to_world, vel_h)
+        under_com_b = self.robot.com_b(link_poses_b) * (X + Y) - self.stance_centre_b
         phase = gait.phase + self.trot_hz * elapsed_s
         return gait.replace(
             phase=phase - phase.floor(),
-            need=(length(astray * torch.tensor([1, 1, 0.25])) / 0.025).clamp(max=1.6),
+            need=(length(torch.cat([shift, turn[None] / 4, beyond(capture, FOOTPRINT_M)])) / 0.025).clamp(max=1.6),
             pace=torch.lerp(gait.pace, (3 * astray).clamp(-FASTEST_PACE, FASTEST_PACE), 0.15),
             bow=torch.lerp(gait.bow, ((LOW_WRIST_M - wrist_w[2]) / 0.2).clamp(0.0, 1.0), 0.08),
-            catch_b=torch.lerp(gait.catch_b, CATCH_S * (base.vel_w @ heading_to_world - gait.pace).clamp(-0.7, 0.7), 0.5),
+            catch_b=torch.lerp(gait.catch_b, under_com_b + CATCH_S * (vel_h - gait.pace).clamp(-0.8, 0.8), 0.5),
+            capture=capture,
             steadying=self.lift_per_spin @ base.spin_b.clamp(-2.0, 2.0),
         )
 

@@ -1,0 +1,35 @@
+import os
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from umilegs.envs.robot import Robot
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def robot():
+    return Robot()
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    if "UMILEGS_TEST_DATA" not in os.environ:
+        pytest.skip("UMILEGS_TEST_DATA does not name the folder of real recordings")
+    return Path(os.environ["UMILEGS_TEST_DATA"])
+
+
+@pytest.fixture
+def torchrun(monkeypatch):
+    """The command that starts two ranks, on loopback only."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]

@@ -1,0 +1,55 @@
+"""`umilegs bench`."""
+
+import argparse
+import dataclasses
+import time
+from typing import Any
+
+import numpy as np
+import torch
+
+from umilegs.cli.hardware import choose_device
+from umilegs.configs.recipes import default_recipe, overridden, recipe_settings, require_consistent
+from umilegs.configs.robot import TICK_S
+from umilegs.envs.maths.kernel import can_compile
+from umilegs.errors import UserError
+from umilegs.wbc import benchmarks
+from umilegs.wbc.loading import load_controller
+
+
+def controller(seconds: float) -> dict[str, Any]:
+    """Whole `step` calls on one core, against the control period."""
+    bundled = load_controller()
+    readings = {name: np.array(value) for name, value in bundled.description.reference_inputs.items()}
+    targets = readings.pop("target_pos"), readings.pop("target_quat")
+    sensed = {name: value for name, value in readings.items() if name not in ("elapsed_s", "pose_age_s", "memory")}
+    durations_s: list[float] = []
+    finish = time.perf_counter() + seconds
+    while (started := time.perf_counter()) < finish:
+        now_s = len(durations_s) * TICK_S
+        bundled.step(time=now_s, pose_time=now_s - 0.14, targets=lambda _: targets, **sensed)
+        durations_s.append(time.perf_counter() - started)
+    median_s, p99_s = map(float, np.percentile(durations_s, [50, 99]))
+    unit = "control steps a second at the 99th percentile"
+    comparison = benchmarks.Comparison(unit, round(1 / p99_s), 1 / TICK_S, round(TICK_S / p99_s, 2), "the 20 ms period")
+    return dataclasses.asdict(comparison) | {"median_ms": round(1000 * median_s, 3), "p99_ms": round(1000 * p99_s, 3)}
+
+
+def simulation(options: argparse.Namespace) -> dict[str, Any]:
+    device = choose_device(options.device)
+    if not can_compile(device):
+        raise UserError("Dr.Jit finds no LLVM, so there is no compiled back end to measure. Install your system's llvm package.")
+    settings = recipe_settings(default_recipe(device.type))
+    settings = overridden(settings, {"ppo": {"robots": options.robots or settings.ppo.robots}}, "--robots")
+    require_consistent(settings)
+    if options.what == "physics":
+        comparison = benchmarks.physics(settings.ppo.robots, device, options.seconds)
+    else:
+        comparison = benchmarks.training(settings, device, options.seconds)
+    return dataclasses.asdict(comparison) | {"robots": settings.ppo.robots, "device": device.type, "threads": torch.get_num_threads()}
+
+
+def run(options: argparse.Namespace) -> dict[str, Any]:
+    result = controller(options.seconds) if options.what == "controller" else simulation(options)
+    print("{ours:,.0f} {unit}: {ratio} times the {peer:,.0f} of {peer_is}.".format_map(result))
+    return result

@@ -1,0 +1,121 @@
+"""Our speed and a peer's, measured in turns in one process so that both meet the same machine."""
+
+import copy
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import mujoco
+import torch
+from mujoco.batch import Batch
+from rsl_rl.algorithms import PPO
+
+from umilegs.configs.recipes import overridden
+from umilegs.configs.settings import Settings
+from umilegs.envs.physics.compiled import CompiledPhysics
+from umilegs.envs.physics.interface import SUBSTEPS, Drive, RobotState
+from umilegs.envs.randomise import random_physique
+from umilegs.envs.robot import JOINTS, Robot, as_tensor
+from umilegs.envs.task import Outcome, settled
+from umilegs.wbc.fleet import Fleet
+from umilegs.wbc.ppo import ppo_arguments
+from umilegs.wbc.trainer import REWARD_SCALE, Trainer
+
+TURNS = 3
+Work = Callable[[], object]
+
+
+@dataclass
+class Comparison:
+    unit: str
+    ours: float
+    peer: float
+    ratio: float
+    peer_is: str
+
+
+def calls_per_second(work: Work, seconds: float) -> float:
+    calls, started = 0, time.perf_counter()
+    while not calls or time.perf_counter() - started < seconds:
+        work()
+        calls += 1
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return calls / (time.perf_counter() - started)
+
+
+def race(ours: Work, peer: Work, per_call: int, seconds: float, unit: str, peer_is: str) -> Comparison:
+    """The median of a few turns each, after one call to warm up."""
+    turns = [[per_call * calls_per_second(work, share * seconds) for work in (ours, peer)] for share in (0, *[1 / TURNS] * TURNS)]
+    our_rate, peer_rate = map(statistics.median, zip(*turns[1:], strict=True))
+    return Comparison(unit, round(our_rate), round(peer_rate), round(our_rate / peer_rate, 2), peer_is)
+
+
+def lean_mujoco(robot: Robot, targets: torch.Tensor, solver: int, iterations: int) -> Work:
+    """Only the feet collide, and all that costs time without being needed is off, joint friction included."""
+    model = copy.copy(robot.model)
+    model.geom_contype[:] = model.geom_conaffinity[:] = 0
+    model.geom("floor").conaffinity = 1
+    for foot in robot.config.feet:
+        model.geom(foot).contype = 1
+    model.body_contype[:], model.body_conaffinity[:] = 0, 0
+    model.body_contype[[link + 1 for link in robot.foot_links]] = model.body_conaffinity[0] = 1
+    model.opt.solver, model.opt.iterations, model.opt.ls_iterations = solver, iterations, 4
+    model.opt.cone, model.opt.impratio = mujoco.mjtCone.mjCONE_PYRAMIDAL, 1
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR | mujoco.mjtDisableBit.mjDSBL_ISLAND
+    batch = Batch(model, len(targets), torch.get_num_threads())
+    batch.qpos = settled(robot).qpos
+    batch.ctrl[:, robot.actuator_ids] = targets
+    return lambda: batch.step(nstep=SUBSTEPS)
+
+
+def physics(robots: int, device: torch.device, seconds: float) -> Comparison:
+    """Robots standing on four feet, each in its own pose."""
+    torch.manual_seed(0)
+    robot = Robot()
+    targets = robot.default_pose + 0.05 * torch.randn(robots, JOINTS)
+    state, drive = torch.zeros(robots, RobotState.width()), torch.zeros(robots, Drive.width())
+    state[:, : robot.model.nq] = as_tensor(settled(robot).qpos)
+    Drive.unpack(drive).joint_targets[:] = targets[:, None]
+    physique = torch.vmap(lambda calm: random_physique(robot, Settings().task, calm).pack(), randomness="different")(torch.zeros(robots))
+    compiled, rows = CompiledPhysics(robot, device), [x.to(device) for x in (state, physique, drive)]
+
+    def ours() -> None:
+        rows[0] = compiled.step(*rows)
+
+    solvers = itertools.product((mujoco.mjtSolver.mjSOL_PGS, mujoco.mjtSolver.mjSOL_CG, mujoco.mjtSolver.mjSOL_NEWTON), (2, 6))
+    peers = {f"{solver.name.removeprefix('mjSOL_')}, {count} iterations": lean_mujoco(robot, targets, solver, count) for solver, count in solvers}
+    fastest = max(peers, key=lambda name: calls_per_second(peers[name], seconds / 20))
+    peer_is = f"mujoco.batch on {torch.get_num_threads()} CPU threads at its fastest: feet only, {fastest}"
+    return race(ours, peers[fastest], robots, seconds, "control steps a second", peer_is)
+
+
+def stock_iteration(trainer: Trainer, backend: str) -> Work:
+    """The same task, networks and epochs, in eager torch with rsl_rl's own PPO."""
+    settings = overridden(trainer.settings, {"backend": backend}, "bench")
+    fleet = Fleet(trainer.robot, settings, trainer.motions, settings.ppo.robots, fused=False)
+    fleet.assignments = trainer.fleet.assignments
+    observations = fleet.restart()
+    ppo = PPO(**ppo_arguments(observations, settings))
+
+    def iterate() -> None:
+        nonlocal observations
+        with torch.no_grad():
+            for _ in range(settings.ppo.rollout_ticks):
+                observations, row = fleet.step(ppo.act(observations))
+                outcome = Outcome.unpack(row)
+                ppo.process_env_step(observations, REWARD_SCALE * outcome.reward, outcome.fell + outcome.timed_out, {"time_outs": outcome.timed_out})
+            ppo.compute_returns(observations)
+        ppo.update()
+
+    return iterate
+
+
+def training(settings: Settings, device: torch.device, seconds: float) -> Comparison:
+    trainer = Trainer(overridden(settings, {"motions": {"generated": 512}}, "bench"), [], device)
+    backend = "compiled" if device.type == "cuda" else "mujoco"
+    peer_is = f"stock rsl_rl and the same task in eager torch, on `{backend}` physics"
+    samples = settings.ppo.robots * settings.ppo.rollout_ticks
+    return race(trainer.iterate, stock_iteration(trainer, backend), samples, seconds, "samples a second", peer_is)
