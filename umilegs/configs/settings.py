@@ -74,7 +74,7 @@ class ControllerSettings(Section):
     arm_prior: Annotated[bool, about("Add the network's output to inverse kinematics and dynamics, instead of to the default pose.")] = True
     gait_prior: Annotated[bool, about("Add it to a trot that carries the base to the coming targets.")] = True
     activation: Annotated[Literal["swish", "elu", "relu"], about("Of actor and critic.")] = "swish"
-    trot_hz: Annotated[Positive, about("Strides a second.")] = 2.6
+    trot_hz: Annotated[Positive, about("Strides a second.")] = 3.1
     action_smoothing: Annotated[float, Meta(ge=0, lt=1), about("Share of the last action that each new one keeps.")] = 0.4
 
 

@@ -112,7 +112,7 @@ class WholeBodyController:
             15 * (arm.past_goals[-1] - readings.joint_pos[ARM]),
             15 * arm.trim[:4],
             3 * gait.pace,
-            12 * gait.capture,
+            12 * gait.capture_m,
             torch.stack([gait.need, gait.trot, 2 * gait.trot * angle.sin(), 2 * gait.trot * angle.cos(), gait.bow]),
         )
 

@@ -1,4 +1,7 @@
-"""An open-loop trot that carries the base to where the coming targets are easy to reach, and rests once it is there."""
+"""A trot that carries the base to where the coming targets are easy to reach, and rests once it is there.
+
+The gait's constants are rounded from a cross-entropy search on generated motions, with no network.
+"""
 
 import math
 
@@ -7,18 +10,23 @@ from torch import Tensor
 
 from umilegs.envs.maths.algebra import X, Y, Z, beyond, cross, heading_frame, length, pointing_heading, skew
 from umilegs.envs.maths.record import Record, shaped
-from umilegs.envs.robot import LEG_JOINTS, LEGS, Robot
+from umilegs.envs.robot import GRAVITY_W, LEG_JOINTS, LEGS, Robot
 from umilegs.envs.sensors import PREVIEW_S
 from umilegs.wbc.estimator import Base
 
 LOOK_AHEAD = ((PREVIEW_S > 0.1) & (PREVIEW_S < 0.7)).float() / 4
 SLACK = torch.tensor([0.09, 0.2, 0.55])  # Forward and sideways metres, and radians, that the arm covers unaided
-FASTEST_PACE = torch.tensor([0.9, 0.45, 1.2])
-DIAGONALS = torch.tensor([1.0, -1, -1, 1])
-LOW_WRIST_M, BOW_M = 0.34, 0.08
 FOOTPRINT_M = torch.tensor([0.16, 0.11])  # A capture point beyond this calls for a step
-CATCH_S = torch.tensor([0.14, 0.1, 0])  # Feet land further ahead when the base runs faster than its pace
-SWAY_DAMPING_S = torch.tensor([0.04, 0.028, 0])
+FASTEST_PACE = torch.tensor([0.9, 0.45, 1.2])
+LOW_WRIST_M, BOW_M = 0.34, 0.07
+
+DIAGONALS = torch.tensor([1.0, -1, -1, 1])
+PHASE_LEADS_RAD = torch.tensor([0, 0.65 - math.pi / 2, -0.5])  # Of lifting, striding and unloading
+LIFT_M, UNLOADING = 0.06, 1.5
+STRIDE_GAINS, STRIDE_CORRECTION = torch.tensor([1.1, 1.35, 1.3]), 0.3
+CATCH_S = torch.tensor([0.06, 0.09, 0])  # Feet land further ahead when the base runs faster than its pace
+SWAY_DAMPING_S, LEVELLING = torch.tensor([0.024, 0.016, 0]), torch.tensor([0.05, 0.25, 0])
+LOAD_SHIFT = 0.77
 
 
 class Gait(Record):
@@ -26,10 +34,11 @@ class Gait(Record):
     trot: Tensor = shaped()  # From 0, standing, to 1
     need: Tensor = shaped()
     pace: Tensor = shaped(3)  # Forward, sideways, turning
+    surplus_m_s: Tensor = shaped(3)
+    capture_m: Tensor = shaped(2)
     bow: Tensor = shaped()
-    capture: Tensor = shaped(2)
-    catch_b: Tensor = shaped(3)
-    steadying: Tensor = shaped(4)  # Foot lifts that resist rolling and pitching
+    steadying_m: Tensor = shaped(4)  # Foot lifts that resist rolling and pitching
+    load_n: Tensor = shaped(4)  # Grows from zero, so that the first command is no jolt
 
 
 class GaitPrior:
@@ -39,45 +48,49 @@ class GaitPrior:
         def feet(joint_pos: Tensor) -> Tensor:
             return robot.foot_pos_b(robot.link_poses_b(joint_pos))
 
-        jacobian = torch.autograd.functional.jacobian(feet, robot.default_pose)[..., LEGS].reshape(-1, LEG_JOINTS)
-        self.joints_per_foot_shift = jacobian.inverse().round(decimals=4)
+        jacobian = torch.autograd.functional.jacobian(feet, robot.default_pose)[..., LEGS]
+        self.joints_per_foot_shift = jacobian.reshape(-1, LEG_JOINTS).inverse().round(decimals=4)
+        # A loaded leg gives way, mostly at the knee, which would walk the robot backward.
+        self.joints_per_load = -(jacobian[:, 2] / robot.kp[LEGS]).T
         stance_b = feet(robot.default_pose)
-        # Each foot's stride per unit of pace, for a stance that lasts half a cycle. Shape (4, 3, 3).
-        self.strides = torch.stack([X.expand(4, 3), Y.expand(4, 3), 0.7 * cross(Z, stance_b)], -1) / (2 * trot_hz)
-        self.lift_per_spin = skew(stance_b).mT[:, 2] * SWAY_DAMPING_S
-        self.stance_centre_b = stance_b.mean(0) * (X + Y)
-        self.is_front = (stance_b[:, 0] > 0).float()
+        self.stance_centre_b, self.is_front = stance_b.mean(0), (stance_b[:, 0] > 0).float()
+        spread_b = (stance_b - self.stance_centre_b)[:, :2]
+        self.load_per_lean = LOAD_SHIFT * spread_b / spread_b.square().mean(0)
+        self.quarter_weight_n = -robot.mass.sum() * GRAVITY_W[2] / 4
+        # Half of each foot's stride per unit of pace, for a stance that lasts half a cycle. Shape (4, 3, 3).
+        self.strides = torch.stack([X.expand(4, 3), Y.expand(4, 3), cross(Z, stance_b)], -1) * STRIDE_GAINS / (4 * trot_hz)
+        self.lift_per_spin, self.lift_per_tilt = skew(stance_b).mT[:, 2] * SWAY_DAMPING_S, stance_b * LEVELLING
 
     def step(self, gait: Gait, base: Base, link_poses_b: Tensor, elapsed_s: Tensor, target_pos_w: Tensor, target_to_world: Tensor) -> Gait:
-        heading_to_world = heading_frame(base.to_world)
-        wrist_w = LOOK_AHEAD @ (target_pos_w + target_to_world @ self.robot.wrist_in_tool[:3])
+        robot, heading_to_world = self.robot, heading_frame(base.to_world)
+        wrist_w = LOOK_AHEAD @ (target_pos_w + target_to_world @ robot.wrist_in_tool[:3])
         ahead = LOOK_AHEAD @ pointing_heading(target_to_world) @ heading_to_world[:2, :2]
         # The slack narrows while walking, so that the robot comes to rest well inside it.
         slack = SLACK * (1 - 0.6 * gait.trot)
         turn = beyond(torch.atan2(ahead[1], ahead[0]), slack[2])
         wrist_h = (wrist_w - base.pos_w) @ heading_to_world[:, :2]
-        shift = beyond(wrist_h - self.robot.config.wrist_reach_m * torch.stack([turn.cos(), turn.sin()]), slack[:2])
-        astray = torch.cat([shift, turn[None]])
+        shift = beyond(wrist_h - robot.config.wrist_reach_m * torch.stack([turn.cos(), turn.sin()]), slack[:2])
         vel_h = base.vel_w @ heading_to_world
-        capture = self.robot.capture_offset(link_poses_b, heading_to_world.T @ base.to_world, vel_h)
-        under_com_b = self.robot.com_b(link_poses_b) * (X + Y) - self.stance_centre_b
+        capture_m = robot.capture_offset(link_poses_b, heading_to_world.T @ base.to_world, vel_h)
+        lean_b = (robot.com_b(link_poses_b) - self.stance_centre_b)[:2]
         phase = gait.phase + self.trot_hz * elapsed_s
         return gait.replace(
             phase=phase - phase.floor(),
-            need=(length(torch.cat([shift, turn[None] / 4, beyond(capture, FOOTPRINT_M)])) / 0.025).clamp(max=1.6),
-            pace=torch.lerp(gait.pace, (3 * astray).clamp(-FASTEST_PACE, FASTEST_PACE), 0.15),
+            need=(length(torch.cat([shift, turn[None] / 4, beyond(capture_m, FOOTPRINT_M)])) / 0.025).clamp(max=1.6),
+            pace=torch.lerp(gait.pace, (3 * torch.cat([shift, turn[None]])).clamp(-FASTEST_PACE, FASTEST_PACE), 0.15),
+            surplus_m_s=(vel_h - gait.pace).clamp(-0.8, 0.8) * (X + Y),
+            capture_m=capture_m,
             bow=torch.lerp(gait.bow, ((LOW_WRIST_M - wrist_w[2]) / 0.2).clamp(0.0, 1.0), 0.08),
-            catch_b=torch.lerp(gait.catch_b, under_com_b + CATCH_S * (vel_h - gait.pace).clamp(-0.8, 0.8), 0.5),
-            capture=capture,
-            steadying=self.lift_per_spin @ base.spin_b.clamp(-2.0, 2.0),
+            steadying_m=self.lift_per_spin @ base.spin_b.clamp(-2.0, 2.0) + self.lift_per_tilt @ base.to_world[2],
+            load_n=torch.lerp(gait.load_n, self.quarter_weight_n * (1 + self.load_per_lean @ lean_b), 0.15),
         )
 
     def command(self, gait: Gait, urge: Tensor) -> tuple[Gait, Tensor]:
         """Offsets of the leg joints. With `urge` the network starts or holds back the trot."""
         trot = torch.lerp(gait.trot, (gait.need - 0.3 + urge).clamp(0.0, 1.0), 0.15)
-        angle = 2 * math.pi * gait.phase
-        rise, swing = DIAGONALS * angle.sin(), -DIAGONALS * (0.45 * angle.cos() + 0.05 * (3 * angle).cos())
-        # Stance legs press down a little, since they carry twice the load.
-        lift = trot * (0.045 * rise + 0.038 * rise**2) + BOW_M * gait.bow * self.is_front + gait.steadying
-        foot_shift_b = trot * (swing[:, None] * (self.strides @ gait.pace) + gait.catch_b) + lift[:, None] * Z
-        return gait.replace(trot=trot), self.joints_per_foot_shift @ foot_shift_b.flatten()
+        rise, swing, unload = (2 * math.pi * gait.phase + PHASE_LEADS_RAD).sin()[:, None] * DIAGONALS
+        lift_m = trot * LIFT_M * ((1 + rise) / 2) ** 3 + BOW_M * gait.bow * self.is_front + gait.steadying_m
+        stride_b = swing[:, None] * (self.strides @ (gait.pace - STRIDE_CORRECTION * gait.surplus_m_s))
+        foot_shift_b = trot * (stride_b + CATCH_S * gait.surplus_m_s) + lift_m[:, None] * Z
+        load_n = gait.load_n * (1 - UNLOADING * trot * unload)
+        return gait.replace(trot=trot), self.joints_per_foot_shift @ foot_shift_b.flatten() + self.joints_per_load @ load_n
