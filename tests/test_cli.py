@@ -74,9 +74,17 @@ def test_bad_input_gets_one_line_and_leaves_everything_as_it_was(arguments, mess
 
 def test_options_override_the_file_which_overrides_the_recipe():
     Path("mine.toml").write_bytes(b"\xef\xbb\xbfseed = 4\r\n[ppo]\r\nepochs = 7\r\nrobots = 32\r\n")
-    arguments = "train --recipe paper --config mine.toml --ppo.epochs 9 --minutes .5 --controller.hidden 8 4 --controller.estimator true"
+    arguments = (
+        "train --recipe paper --config mine.toml --ppo.epochs 9 --minutes .5 --controller.hidden 8 4 --controller.estimator true"
+    )
     settings = train.new_run(build_parser().parse_args(arguments.split())).settings
-    assert (settings.seed, settings.ppo.robots, settings.ppo.epochs, settings.ppo.discount, settings.minutes) == (4, 32, 9, 0.99, 0.5)
+    assert (settings.seed, settings.ppo.robots, settings.ppo.epochs, settings.ppo.discount, settings.minutes) == (
+        4,
+        32,
+        9,
+        0.99,
+        0.5,
+    )
     assert (settings.controller.hidden, settings.controller.estimator) == ((8, 4), True)
 
 
@@ -85,7 +93,9 @@ def test_the_bundled_controller_passes_and_the_report_stands_alone(capfd):
     assert main(["check", name, "--json", "--episodes", "12", "--report", "report.html"]) == 0
     verdict, page = json.loads(capfd.readouterr().out), Path("report.html").read_text()
     assert verdict["passed"] and verdict["held_out"] and verdict["mujoco"]["episodes"] == 12
-    assert verdict["mujoco"]["position_cm"]["mean"] == pytest.approx(verdict["training_simulator"]["position_cm"]["mean"], rel=0.3)
+    assert verdict["mujoco"]["position_cm"]["mean"] == pytest.approx(
+        verdict["training_simulator"]["position_cm"]["mean"], rel=0.3
+    )
     assert list(verdict["delay_sweep_ms"]) == ["4", "14", "24", "34"]
     assert "PASS" in page and "data:image/png;base64," in page and "http" not in page.split("base64,")[0]
     assert "&lt;b&gt;&amp;.onnx" in page and name not in page
@@ -127,7 +137,9 @@ def test_a_run_survives_kill_and_ctrl_c_and_ends_in_an_honest_verdict(capfd):
 
 def test_without_llvm_it_says_so_and_trains_on_recordings_in_mujoco(outside_data):
     command = [*UMILEGS, "train", "--json", "--iterations", "1", "--data", outside_data / "umi-golden/dataset_plan.pkl", *SMALL]
-    done = subprocess.run(command, env=os.environ | {"DRJIT_LIBLLVM_PATH": "missing.so"}, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        command, env=os.environ | {"DRJIT_LIBLLVM_PATH": "missing.so"}, capture_output=True, text=True, check=True
+    )
     result = json.loads(done.stdout)
     assert sum("LLVM" in line for line in done.stderr.splitlines()) == 1
     training = umilegs.load_controller(result["controller"]).description.training
@@ -136,12 +148,21 @@ def test_without_llvm_it_says_so_and_trains_on_recordings_in_mujoco(outside_data
 
 
 def test_a_wheel_trains_and_checks_on_two_ranks_outside_the_checkout(tmp_path, torchrun):
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", ".", Path(__file__).parents[1]], check=True)
-    subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", "site", *tmp_path.glob("*.whl")], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", ".", Path(__file__).parents[1]], check=True
+    )
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", "site", *tmp_path.glob("*.whl")],
+        check=True,
+    )
     installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    where = subprocess.check_output([sys.executable, "-c", "import umilegs; print(umilegs.load_controller().path)"], env=installed, text=True)
+    where = subprocess.check_output(
+        [sys.executable, "-c", "import umilegs; print(umilegs.load_controller().path)"], env=installed, text=True
+    )
     assert where.startswith(str(tmp_path / "site"))
-    result = json.loads(subprocess.check_output([*torchrun, "-m", "umilegs", "train", "--json", "--iterations", "2", *SMALL], env=installed))
+    result = json.loads(
+        subprocess.check_output([*torchrun, "-m", "umilegs", "train", "--json", "--iterations", "2", *SMALL], env=installed)
+    )
     assert result["samples"] == 2 * 2 * 64 * 24
     assert "Transfer check" in Path(result["report"]).read_text()
 

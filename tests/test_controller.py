@@ -49,7 +49,9 @@ def test_outliers_are_ignored(robot, controller):
     rng = np.random.default_rng(1)
 
     def spoil(readings):
-        return readings | {"base_pos": readings["base_pos"] + rng.normal(0, 0.15, 3) * (readings["time"] > 0.5 and rng.random() < 0.1)}
+        return readings | {
+            "base_pos": readings["base_pos"] + rng.normal(0, 0.15, 3) * (readings["time"] > 0.5 and rng.random() < 0.1)
+        }
 
     assert play(robot, controller, 4, speed_m_s=0.3, spoil=spoil).estimate_error_m.max() < 0.012
 
@@ -73,7 +75,9 @@ def test_a_relocalisation_is_followed_without_a_lunge(robot, controller):
 
     def spoil(readings):
         quat = (turn * Rotation.from_quat(readings["base_quat"], scalar_first=True)).as_quat(scalar_first=True)
-        return readings | ({"base_pos": turn.apply(readings["base_pos"]) + shift, "base_quat": quat} if readings["time"] > 2 else {})
+        return readings | (
+            {"base_pos": turn.apply(readings["base_pos"]) + shift, "base_quat": quat} if readings["time"] > 2 else {}
+        )
 
     offset = play(robot, controller, 8, spoil=spoil).tool_offset_m
     assert np.linalg.norm(offset[60:] - offset[50:-10], axis=1).max() / 0.2 < 0.25  # m/s
@@ -106,7 +110,9 @@ def test_neither_the_worlds_origin_nor_the_clock_nor_quaternion_signs_matter(con
 
     pos, quat = moved(readings["base_pos"], readings["base_quat"])
     changes = {"base_pos": pos, "base_quat": quat, "time": 1.8e9, "pose_time": 1.8e9 - 0.01, "imu_quat": -readings["imu_quat"]}
-    np.testing.assert_allclose(controller.step(**readings | changes | {"targets": lambda t: moved(*readings["targets"](t))}), expected, atol=1e-3)
+    np.testing.assert_allclose(
+        controller.step(**readings | changes | {"targets": lambda t: moved(*readings["targets"](t))}), expected, atol=1e-3
+    )
 
 
 def test_wild_targets_give_commands_within_the_joints_range_and_the_arms_slew_limit(robot, controller, readings):

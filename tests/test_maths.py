@@ -65,7 +65,9 @@ def test_a_kernel_computes_what_torch_does():
         looped = fold(lambda total, row: total * 0.5 + row.tanh(), x[9:12], matrix)
         picked = look_up(table, (x[:2].abs() * 2).floor().clamp(max=4))
         mixed = torch.where((x > 0) & ~(x > 1), x.exp(), 1 - x**3).clamp(-2, 2) / (1 + x.abs()).sqrt()
-        return (joined(torch.eye(3) @ matrix.T @ matrix, looped, picked, mixed, torch.atan2(x[:6], x[6:]), matrix.amin(1), x.cos()),)
+        return (
+            joined(torch.eye(3) @ matrix.T @ matrix, looped, picked, mixed, torch.atan2(x[:6], x[6:]), matrix.amin(1), x.cos()),
+        )
 
     table, rows = torch.randn(5, 8), torch.randn(101, 12)
     rows[0], rows[1, 6:] = 0, 0

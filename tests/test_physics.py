@@ -21,7 +21,9 @@ def compiled(robot):
 def after_two_seconds(robot, compiled, height_m, sway_rad, force_n=0.0, joint_friction=False):
     physique = torch.stack([random_physique(robot, TaskSettings(), torch.ones(())).pack() for _ in range(ROBOTS)])
     Physique.unpack(physique).joint_friction.mul_(joint_friction)
-    start = RobotState.zeros().replace(base_pos_w=torch.tensor([0, 0, height_m]), base_quat_w=torch.eye(4)[0], joint_pos=robot.default_pose)
+    start = RobotState.zeros().replace(
+        base_pos_w=torch.tensor([0, 0, height_m]), base_quat_w=torch.eye(4)[0], joint_pos=robot.default_pose
+    )
     states, drive = [start.pack().repeat(ROBOTS, 1)] * 2, torch.zeros(ROBOTS, Drive.width())
     Drive.unpack(drive).base_force_w[:], Drive.unpack(drive).tool_force_w[:] = force_n * (2 * torch.rand(2, ROBOTS, 3) - 1)
     phase, mujoco = 6.3 * torch.rand(ROBOTS, 1, 18), MujocoPhysics(robot, ROBOTS)

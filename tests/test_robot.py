@@ -22,7 +22,9 @@ def test_kinematics_agree_with_mujoco(robot):
         data.qpos[7:] = pose
         mujoco.mj_forward(robot.model, data)
         poses = robot.link_poses_b(pose)
-        np.testing.assert_allclose(robot.tool_pose_b(poses)[:3], np.c_[data.site("tool").xmat.reshape(3, 3), data.site("tool").xpos], atol=1e-5)
+        np.testing.assert_allclose(
+            robot.tool_pose_b(poses)[:3], np.c_[data.site("tool").xmat.reshape(3, 3), data.site("tool").xpos], atol=1e-5
+        )
         np.testing.assert_allclose(robot.foot_pos_b(poses), [data.geom(foot).xpos for foot in robot.config.feet], atol=1e-5)
         np.testing.assert_allclose(robot.com_b(poses), data.body("base").subtree_com, atol=1e-5)
 
@@ -46,7 +48,9 @@ def test_clearance_runs_out_when_mujoco_finds_a_forbidden_contact_and_seldom_oth
     collisions, data, count = Collisions(robot), mujoco.MjData(robot.model), 2000
     poses, heights = random_poses(robot, count), 0.15 + 0.4 * torch.rand(count)
     attitudes = torch.nn.functional.normalize(torch.eye(4)[0] + 0.12 * torch.randn(count, 4))
-    clearance = torch.vmap(lambda pose, height, quat: collisions.clearances(robot.link_poses_b(pose), height, quat_to_matrix(quat)[2]))
+    clearance = torch.vmap(
+        lambda pose, height, quat: collisions.clearances(robot.link_poses_b(pose), height, quat_to_matrix(quat)[2])
+    )
     flagged, touching = clearance(poses, heights, attitudes).amin(1) < 1e-5, torch.zeros(count, dtype=torch.bool)
     for i in range(count):
         data.qpos[2], data.qpos[3:7], data.qpos[7:] = heights[i], attitudes[i], poses[i]

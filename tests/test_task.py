@@ -28,7 +28,9 @@ def started(robot, motions, settings, fused=True):
     return fleet, fleet.restart()
 
 
-@pytest.mark.parametrize(("delay_ms", "expected"), [(0, [1, 1, 1, 1, 1, 1]), (12.5, [0, 0, 0.5, 1, 1, 1]), (25, [0, 0, 0, 0, 0, 1])])
+@pytest.mark.parametrize(
+    ("delay_ms", "expected"), [(0, [1, 1, 1, 1, 1, 1]), (12.5, [0, 0, 0.5, 1, 1, 1]), (25, [0, 0, 0, 0, 0, 1])]
+)
 def test_commands_reach_the_legs_after_the_delay(robot, delay_ms, expected):
     motors, first = deliver(robot, new_motors(robot, TaskSettings(motor_delay_ms=(delay_ms, delay_ms))), robot.default_pose + 1)
     second = deliver(robot, motors, robot.default_pose + 1)[1]

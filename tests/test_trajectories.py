@@ -12,7 +12,10 @@ from umilegs.trajectories.readers import read_episodes, split_held_out
 
 def trajectory(rows=300, **changes):
     times_s = np.arange(rows) / 200
-    return {"ee_pos": np.c_[0.1 * times_s, 0 * times_s, 0.3 + 0 * times_s], "ee_axis_angle": np.tile([-1.2, 1.2, -1.2], (rows, 1))} | changes
+    return {
+        "ee_pos": np.c_[0.1 * times_s, 0 * times_s, 0.3 + 0 * times_s],
+        "ee_axis_angle": np.tile([-1.2, 1.2, -1.2], (rows, 1)),
+    } | changes
 
 
 def saved(tmp_path, content, protocol=4):

@@ -10,7 +10,9 @@ def read_limited(path: Path, most_bytes: int) -> bytes:
     if not path.is_file():
         raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
     if path.stat().st_size > most_bytes:
-        raise UserError(f"{path} is over the limit of {most_bytes >> 20} MB for this kind of file. Check the path, or split the file.")
+        raise UserError(
+            f"{path} is over the limit of {most_bytes >> 20} MB for this kind of file. Check the path, or split the file."
+        )
     return path.read_bytes()
 
 

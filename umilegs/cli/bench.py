@@ -46,7 +46,11 @@ def simulation(options: argparse.Namespace) -> dict[str, Any]:
         comparison = benchmarks.physics(settings.ppo.robots, device, options.seconds)
     else:
         comparison = benchmarks.training(settings, device, options.seconds)
-    return dataclasses.asdict(comparison) | {"robots": settings.ppo.robots, "device": device.type, "threads": torch.get_num_threads()}
+    return dataclasses.asdict(comparison) | {
+        "robots": settings.ppo.robots,
+        "device": device.type,
+        "threads": torch.get_num_threads(),
+    }
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:

@@ -21,7 +21,12 @@ def named_controller(name: str | None) -> Controller:
 
 
 def check_and_report(
-    controller: Controller, recorded: list[Episode], report: Path, options: argparse.Namespace, seed: int = 0, localiser: str = "mocap"
+    controller: Controller,
+    recorded: list[Episode],
+    report: Path,
+    options: argparse.Namespace,
+    seed: int = 0,
+    localiser: str = "mocap",
 ) -> dict[str, Any]:
     with Console(stderr=True).status("Checking in MuJoCo"):
         verdict, trials = check(controller, recorded, options.episodes, seed, localiser, options.compare)

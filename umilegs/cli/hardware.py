@@ -21,5 +21,8 @@ def choose_device(wish: str) -> torch.device:
 def with_usable_backend(settings: Settings, device: torch.device) -> Settings:
     if settings.backend == "mujoco" or can_compile(device):
         return settings
-    print("Dr.Jit finds no LLVM, so the slower `mujoco` back end is used. Install your system's llvm package for speed.", file=sys.stderr)
+    print(
+        "Dr.Jit finds no LLVM, so the slower `mujoco` back end is used. Install your system's llvm package for speed.",
+        file=sys.stderr,
+    )
     return overridden(settings, {"backend": "mujoco"}, "no LLVM")

@@ -53,7 +53,11 @@ def add_settings(parser: Parser, section: type, title: str, prefix: str = "") ->
             default=argparse.SUPPRESS,
             nargs="+" if is_several else None,
             choices=getattr(kind, "values", None),
-            metavar=None if isinstance(kind, inspect.LiteralType) else "true|false" if isinstance(kind, inspect.BoolType) else "N",
+            metavar=None
+            if isinstance(kind, inspect.LiteralType)
+            else "true|false"
+            if isinstance(kind, inspect.BoolType)
+            else "N",
             help=f"{field.type.extra_json_schema['description']} [{default}]",
         )
 
@@ -83,7 +87,9 @@ def build_parser() -> Parser:
     train.add_argument("--resume", action="store_true", help="Go on from the last checkpoint. --minutes is then the new total.")
     train.add_argument("--from", dest="start", metavar="CONTROLLER", help="Fine-tune this controller.onnx, or `bundled`.")
     train.add_argument("--recipe", choices=RECIPES, help="The settings to start from. [quick on a CPU, full on a GPU]")
-    train.add_argument("--config", type=Path, metavar="FILE", help="TOML settings. They override the recipe; options override both.")
+    train.add_argument(
+        "--config", type=Path, metavar="FILE", help="TOML settings. They override the recipe; options override both."
+    )
 
     check = command("check", "Replay a controller in MuJoCo and say whether it passes. Exits with 1 if not.")
     check.add_argument("controller", nargs="?", metavar="CONTROLLER", help="A controller.onnx. [bundled]")
@@ -92,7 +98,9 @@ def build_parser() -> Parser:
     check.add_argument("--localiser", choices=("mocap", "iphone"), default="mocap", help="10 or 140 ms late. [mocap]")
     check.add_argument("--seed", type=whole_number(0, 2**32 - 1), default=0, metavar="N", help="Picks motions and robots. [0]")
     for either in (train, check):
-        either.add_argument("--episodes", type=whole_number(1, 10_000), default=40, metavar="N", help="Episodes in the check. [40]")
+        either.add_argument(
+            "--episodes", type=whole_number(1, 10_000), default=40, metavar="N", help="Episodes in the check. [40]"
+        )
         either.add_argument("--compare", action="store_true", help="Show the bundled controller's figures beside the check's.")
     add_settings(train, Settings, "settings, with the quick recipe's values")
 

@@ -30,7 +30,9 @@ def spread(error: Error) -> str:
 ROWS: dict[str, Callable[[Figures], str]] = {
     "Position, cm*": lambda figures: spread(figures.position_cm),
     "Orientation, deg*": lambda figures: spread(figures.orientation_deg),
-    "Survival (95% CI)": lambda figures: "{:.0f}% ({:.0f} to {:.0f})".format(figures.survival_percent, *figures.survival_interval),
+    "Survival (95% CI)": lambda figures: "{:.0f}% ({:.0f} to {:.0f})".format(
+        figures.survival_percent, *figures.survival_interval
+    ),
     "Power, W": lambda figures: shown(figures.power_w, 0),
     "Heat, (N m)^2": lambda figures: shown(figures.heat, 0),
     "Jitter, mrad": lambda figures: shown(figures.jitter_mrad, 1),
@@ -41,7 +43,10 @@ def figure_rows(verdict: Verdict) -> list[list[str]]:
     columns = {"MuJoCo": verdict.mujoco, "Training simulator": verdict.training_simulator}
     if verdict.bundled:
         columns["Bundled, MuJoCo"] = verdict.bundled
-    return [[f"{verdict.mujoco.episodes} episodes", *columns], *([name, *map(show, columns.values())] for name, show in ROWS.items())]
+    return [
+        [f"{verdict.mujoco.episodes} episodes", *columns],
+        *([name, *map(show, columns.values())] for name, show in ROWS.items()),
+    ]
 
 
 def sweep_rows(verdict: Verdict) -> list[list[str]]:

@@ -61,11 +61,19 @@ def resumed_run(options: argparse.Namespace) -> runs.Run:
     run = runs.reopen(options.out or latest.parent)
     settings = with_overrides(run.settings, options)
     # Repeating the first command with --resume added is fine, so only a real change is refused.
-    changed = [n for n in Settings.__struct_fields__ if n not in MAY_CHANGE_ON_RESUME and getattr(settings, n) != getattr(run.settings, n)]
-    if options.data and {e.fingerprint() for e in read_episodes(options.data)} != {e.fingerprint() for e in run.recorded + run.held_out}:
+    changed = [
+        n
+        for n in Settings.__struct_fields__
+        if n not in MAY_CHANGE_ON_RESUME and getattr(settings, n) != getattr(run.settings, n)
+    ]
+    if options.data and {e.fingerprint() for e in read_episodes(options.data)} != {
+        e.fingerprint() for e in run.recorded + run.held_out
+    }:
         changed.append("data")
     if changed:
-        raise UserError(f"--resume cannot change the run's {' or '.join(changed)}. Leave that out, or start a new run with --from.")
+        raise UserError(
+            f"--resume cannot change the run's {' or '.join(changed)}. Leave that out, or start a new run with --from."
+        )
     run.settings = settings
     return run
 
@@ -117,12 +125,16 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
             distributed.barrier()  # Every rank has seen the folder as it was
         if is_first_rank:
             stack.enter_context(runs.owning(run))
-        console.print(f"Training in {run.folder}: {run.settings.ppo.robots} robots, {run.settings.backend} physics, {device.type}.")
+        console.print(
+            f"Training in {run.folder}: {run.settings.ppo.robots} robots, {run.settings.backend} physics, {device.type}."
+        )
         trainer = runs.begin(run, device)
         with stop_signals() as interrupted, progress_bar(console) as show:
             runs.train(run, trainer, show, interrupted)
         if interrupted():
-            raise KeyboardInterrupt(f"stopped, with nothing lost. Go on with: umilegs train --resume --out {shlex.quote(str(run.folder))}")
+            raise KeyboardInterrupt(
+                f"stopped, with nothing lost. Go on with: umilegs train --resume --out {shlex.quote(str(run.folder))}"
+            )
         if not is_first_rank:
             return None
         path = runs.export(run, trainer)

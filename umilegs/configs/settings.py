@@ -27,8 +27,13 @@ class MotionSettings(Section):
 
     generated: Annotated[int, Meta(ge=1, le=20_000), about("Generated motions, 14 s each.")] = 2048
     recorded_share: Annotated[Share, about("Share of episodes drawn from --data. The rest keep the controller general.")] = 0.5
-    surface_height_m: Annotated[tuple[Height, Height], about("Lowest and highest surface that recordings are played on.")] = (0.0, 0.3)
-    hard_share: Annotated[Share, about("Share of episodes drawn by how badly each stretch of motion is tracked, instead of evenly.")] = 0.5
+    surface_height_m: Annotated[tuple[Height, Height], about("Lowest and highest surface that recordings are played on.")] = (
+        0.0,
+        0.3,
+    )
+    hard_share: Annotated[
+        Share, about("Share of episodes drawn by how badly each stretch of motion is tracked, instead of evenly.")
+    ] = 0.5
 
 
 class TaskSettings(Section):
@@ -42,14 +47,20 @@ class TaskSettings(Section):
     payload_kg: Annotated[NonNegative, about("Heaviest load in the gripper.")] = 0.7
     tool_force_n: Annotated[NonNegative, about("Largest force on the tool, along each axis.")] = 15.0
     phone_share: Annotated[Share, about("Share of episodes localised 100 to 160 ms late, with outliers and dropouts.")] = 0.4
-    short_preview_share: Annotated[Share, about("Share of episodes whose targets are known as little as 0.15 s ahead, and get revised.")] = 0.4
-    roughness_samples: Annotated[NonNegative, about("Samples over which pushes, loads, phones and short previews grow to these figures.")] = 60e6
+    short_preview_share: Annotated[
+        Share, about("Share of episodes whose targets are known as little as 0.15 s ahead, and get revised.")
+    ] = 0.4
+    roughness_samples: Annotated[
+        NonNegative, about("Samples over which pushes, loads, phones and short previews grow to these figures.")
+    ] = 60e6
 
 
 class RewardSettings(Section):
     """Tracking, times exp(-costs). Each number weighs the term of that name in envs/rewards.py."""
 
-    shape: Annotated[Literal["multiscale", "paper"], about("`paper` is UMI on Legs' reward and curriculum, and ignores the weights.")] = "multiscale"
+    shape: Annotated[
+        Literal["multiscale", "paper"], about("`paper` is UMI on Legs' reward and curriculum, and ignores the weights.")
+    ] = "multiscale"
     heat: Annotated[NonNegative, about("Squared torques.")] = 4e-4
     command_rate: Annotated[NonNegative, about("Squared change of the legs' targets.")] = 0.3
     near_collision: Annotated[NonNegative, about("Contacts under 3 cm away.")] = 0.6
@@ -62,16 +73,23 @@ class RewardSettings(Section):
     out_of_place: Annotated[NonNegative, about("A base badly placed for the arm.")] = 2.5
     trotting: Annotated[NonNegative, about("Cost of having the trot switched on.")] = 0.12
     fall: Annotated[NonNegative, about("Ticks of perfect tracking that a fall costs, beyond the rest of its episode.")] = 60.0
-    guidance_samples: Annotated[Positive, about("Samples after which the costs that only guide (tilt, crouch, out of place) have halved.")] = 300e6
+    guidance_samples: Annotated[
+        Positive, about("Samples after which the costs that only guide (tilt, crouch, out of place) have halved.")
+    ] = 300e6
 
 
 class ControllerSettings(Section):
     """What the controller is made of."""
 
     hidden: Annotated[Layers, about("The actor's layer widths.")] = (128, 128)
-    features: Annotated[Literal["ours", "no-preview", "body-frame", "paper"], about("`no-preview` sees only the present target. `body-frame` sees targets from the base instead of from the tool.")] = "ours"
+    features: Annotated[
+        Literal["ours", "no-preview", "body-frame", "paper"],
+        about("`no-preview` sees only the present target. `body-frame` sees targets from the base instead of from the tool."),
+    ] = "ours"
     estimator: Annotated[bool, about("Bring the localiser's late pose up to now.")] = True
-    arm_prior: Annotated[bool, about("Add the network's output to inverse kinematics and dynamics, instead of to the default pose.")] = True
+    arm_prior: Annotated[
+        bool, about("Add the network's output to inverse kinematics and dynamics, instead of to the default pose.")
+    ] = True
     gait_prior: Annotated[bool, about("Add it to a trot that carries the base to the coming targets.")] = True
     activation: Annotated[Literal["swish", "elu", "relu"], about("Of actor and critic.")] = "swish"
     trot_hz: Annotated[Positive, about("Strides a second.")] = 3.1
@@ -90,7 +108,9 @@ class PpoSettings(Section):
     gae_lambda: Annotated[Share, about("Of generalised advantage estimation.")] = 0.9
     initial_std: Annotated[Positive, about("Exploration noise at the start.")] = 0.35
     entropy: Annotated[NonNegative, about("Weight of the entropy bonus.")] = 0.002
-    smoothness: Annotated[NonNegative, about("Weight of a loss on the second difference of the actor's output along each rollout.")] = 0.1
+    smoothness: Annotated[
+        NonNegative, about("Weight of a loss on the second difference of the actor's output along each rollout.")
+    ] = 0.1
     target_kl: Annotated[Positive, about("The learning rate adapts to keep each update near this KL divergence.")] = 0.02
     learning_rate: Annotated[Positive, about("The most that adapting to the KL divergence may reach.")] = 2e-3
     learning_rate_samples: Annotated[Positive, about("Samples after which that cap has halved.")] = 20e6
@@ -99,7 +119,9 @@ class PpoSettings(Section):
 
 class Settings(Section):
     minutes: Annotated[Positive, about("Stop after this much training.")] = 10.0
-    iterations: Annotated[Annotated[int, Meta(ge=1)] | None, about("Stop after this many iterations, if that comes first.")] = None
+    iterations: Annotated[Annotated[int, Meta(ge=1)] | None, about("Stop after this many iterations, if that comes first.")] = (
+        None
+    )
     seed: Annotated[Seed, about("The same seed gives the same run on a CPU.")] = 0
     backend: Annotated[Literal["compiled", "mujoco"], about("The physics to learn in.")] = "compiled"
     device: Annotated[Literal["auto", "cpu", "cuda"], about("Where to train.")] = "auto"

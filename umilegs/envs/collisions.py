@@ -20,7 +20,9 @@ def pairs_that_meet(robot: Robot) -> list[tuple[int, int]]:
     """Most pairs of geoms cannot, in any pose that a standing robot takes."""
     data, pairs = mujoco.MjData(robot.model), set()
     data.qpos[2] = 10
-    lower, upper = (np.clip(robot.default_pose.numpy() + side * TRAVEL_RAD, robot.lower.numpy(), robot.upper.numpy()) for side in (-1, 1))
+    lower, upper = (
+        np.clip(robot.default_pose.numpy() + side * TRAVEL_RAD, robot.lower.numpy(), robot.upper.numpy()) for side in (-1, 1)
+    )
     for data.qpos[7:] in np.random.default_rng(0).uniform(lower, upper, (8000, len(lower))):
         mujoco.mj_kinematics(robot.model, data)
         mujoco.mj_collision(robot.model, data)

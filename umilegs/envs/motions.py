@@ -22,7 +22,9 @@ class Motions:
         lengths = np.array([int(episode.duration_s / TICK_S) + 2 for episode in episodes])
         if lengths.sum() > MOST_ROWS:
             raise UserError(f"a run holds at most {MOST_ROWS * TICK_S / 3600:.0f} hours of motion. Train on part of the data.")
-        rows = [np.hstack(episode.at(np.arange(n) * TICK_S), dtype=np.float32) for episode, n in zip(episodes, lengths, strict=True)]
+        rows = [
+            np.hstack(episode.at(np.arange(n) * TICK_S), dtype=np.float32) for episode, n in zip(episodes, lengths, strict=True)
+        ]
         self.table = padded(torch.from_numpy(np.concatenate(rows))).to(device)
         self.last_rows = torch.tensor(np.cumsum(lengths) - 1, device=device)
         self.first_rows = self.last_rows - torch.tensor(lengths - 1, device=device)
@@ -53,7 +55,9 @@ class Motions:
     def note(self, rows: Tensor, badness: Tensor) -> None:
         """Move the difficulty of the stretches just played toward how badly they went."""
         stretch = rows.flatten().long() // STRETCH_ROWS
-        ticks, total = (torch.zeros_like(self.difficulty).index_add_(0, stretch, x.flatten()) for x in (torch.ones_like(badness), badness))
+        ticks, total = (
+            torch.zeros_like(self.difficulty).index_add_(0, stretch, x.flatten()) for x in (torch.ones_like(badness), badness)
+        )
         # The cap keeps motions that no robot could follow from taking over.
         self.difficulty = ((STRETCH_ROWS * 4 * self.difficulty + total) / (STRETCH_ROWS * 4 + ticks)).clamp(0.02, 1)
 

@@ -91,7 +91,9 @@ def out_of_place(now: Moment) -> Tensor:
 def off_balance(now: Moment) -> Tensor:
     """Metres by which the robot is about to tip, which warns of a fall long before it."""
     heading_to_world = heading_frame(now.base_to_world)
-    offset = now.robot.capture_offset(now.link_poses_b, heading_to_world.T @ now.base_to_world, now.state.base_vel_w @ heading_to_world)
+    offset = now.robot.capture_offset(
+        now.link_poses_b, heading_to_world.T @ now.base_to_world, now.state.base_vel_w @ heading_to_world
+    )
     return length(beyond(offset, torch.tensor([0.12, 0.06])))
 
 

@@ -7,7 +7,17 @@ from torch import Tensor
 
 from umilegs.configs.robot import TICK_S
 from umilegs.envs.maths.algebra import (
-    chance, cross, quat_blend, quat_from_yaw, quat_product, quat_to_matrix, sample_history, turned, uniform, unit, within,
+    chance,
+    cross,
+    quat_blend,
+    quat_from_yaw,
+    quat_product,
+    quat_to_matrix,
+    sample_history,
+    turned,
+    uniform,
+    unit,
+    within,
 )  # fmt: skip
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.physics.interface import RobotState

@@ -11,7 +11,17 @@ from umilegs.configs.settings import RewardSettings, TaskSettings
 from umilegs.envs import paper, rewards
 from umilegs.envs.collisions import Collisions
 from umilegs.envs.maths.algebra import (
-    X, Y, Z, angle_between, length, pointing_heading, quat_from_yaw, quat_product, quat_to_matrix, uniform, within,
+    X,
+    Y,
+    Z,
+    angle_between,
+    length,
+    pointing_heading,
+    quat_from_yaw,
+    quat_product,
+    quat_to_matrix,
+    uniform,
+    within,
 )  # fmt: skip
 from umilegs.envs.maths.kernel import Table, look_up
 from umilegs.envs.maths.record import Record, shaped
@@ -204,4 +214,6 @@ class Task:
             1500 * task.sensors.timer_jitter_s,
             task.script.preview_s,
         ]
-        return torch.cat([(vectors_w @ quat_to_matrix(state.base_quat_w)).flatten(), torch.stack(scalars), 100 * task.motors.delay_s - 1.6])
+        return torch.cat(
+            [(vectors_w @ quat_to_matrix(state.base_quat_w)).flatten(), torch.stack(scalars), 100 * task.motors.delay_s - 1.6]
+        )

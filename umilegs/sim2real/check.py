@@ -49,10 +49,16 @@ class Verdict:
     """The bundled controller on the same episodes, if asked for."""
 
 
-def choose_episodes(controller: Controller, recorded: list[Episode], settings: Settings, count: int, seed: int) -> tuple[list[Episode], str, bool]:
+def choose_episodes(
+    controller: Controller, recorded: list[Episode], settings: Settings, count: int, seed: int
+) -> tuple[list[Episode], str, bool]:
     """Episodes, a description of them, and whether they are held out."""
     if not recorded:
-        return [e.between(0, GENERATED_S) for e in generate_episodes(count, seed, held_out=True)], "held-out generated motions", True
+        return (
+            [e.between(0, GENERATED_S) for e in generate_episodes(count, seed, held_out=True)],
+            "held-out generated motions",
+            True,
+        )
     seen = set(controller.description.training.recordings)
     unseen = [episode for episode in recorded if episode.fingerprint() not in seen]
     pieces = [
@@ -62,7 +68,11 @@ def choose_episodes(controller: Controller, recorded: list[Episode], settings: S
         for start_s in np.arange(0, episode.duration_s - length_s / 2, length_s)
     ]
     shuffled = [pieces[i] for i in np.random.default_rng(seed).permutation(len(pieces))]
-    motions = f"{len(unseen)} held-out recording(s)" if unseen else f"{len(recorded)} recording(s) that it was trained on, so not held out"
+    motions = (
+        f"{len(unseen)} held-out recording(s)"
+        if unseen
+        else f"{len(recorded)} recording(s) that it was trained on, so not held out"
+    )
     return lay_on_surfaces(shuffled, count, settings.motions.surface_height_m, seed), motions, bool(unseen)
 
 
@@ -106,7 +116,9 @@ def check(
     for delay_ms in SWEPT_DELAYS_MS:
         groups[delay_ms] = [Replay(path, episodes[i], (seed, i), delay_ms / 1000, localiser) for i in range(0, count, 6)]
 
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, 8), multiprocessing.get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+    with ProcessPoolExecutor(
+        min(os.cpu_count() or 1, 8), multiprocessing.get_context("spawn"), torch.set_num_threads, (1,)
+    ) as pool:
         running = {name: pool.map(replay, jobs) for name, jobs in groups.items()}
         training = summarise(examine(robot, settings, networks, episodes, seed))
         trials = {name: list(results) for name, results in running.items()}
@@ -114,5 +126,7 @@ def check(
     reasons = reasons_to_fail(mujoco, training, sweep)
     failures = dict(Counter(trial.failure for trial in trials["own"] if trial.failure).most_common())
     bundled = summarise(trials["bundled"]) if compare else None
-    verdict = Verdict(str(controller.path), not reasons, reasons, motions, held_out, localiser, mujoco, training, sweep, failures, bundled)
+    verdict = Verdict(
+        str(controller.path), not reasons, reasons, motions, held_out, localiser, mujoco, training, sweep, failures, bundled
+    )
     return verdict, trials["own"]

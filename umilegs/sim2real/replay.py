@@ -67,5 +67,7 @@ def replay(job: Replay) -> Trial:
         if times_s[tick + 1] > SCORED_FROM_S:
             angle = 2 * np.arccos(min(abs(quat_w @ target_quat_w[tick + 1]), 1))
             jitter = np.abs(commands[-1] - 2 * commands[-2] + commands[-3]).mean()
-            rows.append([error_m, angle, target_speed[tick], np.abs(torque * simulated.data.qvel[6:]).sum(), torque @ torque, jitter])
+            rows.append(
+                [error_m, angle, target_speed[tick], np.abs(torque * simulated.data.qvel[6:]).sum(), torque @ torque, jitter]
+            )
     return Trial(np.array(rows).reshape(-1, len(COLUMNS)), failure)

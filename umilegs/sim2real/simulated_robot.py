@@ -39,7 +39,9 @@ class SimulatedRobot:
 
     def __init__(self, robot: Robot, controller: Controller, rng: Generator, motor_delay_s: float, localiser: str) -> None:
         if sorted(controller.joint_names) != sorted(robot.joint_names):
-            raise UserError(f"{controller.path} has other joints than {robot.name}: {', '.join(robot.joint_names)}. Train it again.")
+            raise UserError(
+                f"{controller.path} has other joints than {robot.name}: {', '.join(robot.joint_names)}. Train it again."
+            )
         self.robot, self.rng = robot, rng
         self.to_controller = [robot.joint_names.index(name) for name in controller.joint_names]
         self.to_model = np.argsort(self.to_controller)
@@ -48,7 +50,9 @@ class SimulatedRobot:
         self.stance = controller.default_pose[self.to_model]
         self.delay_steps = round(motor_delay_s / STEP_S)
         self.latency_s, self.pose_noise_m = LOCALISERS[localiser]
-        self.gyro_bias, self.accel_bias, self.tilt_bias = rng.normal(0, [[sensors.GYRO_BIAS], [sensors.ACCEL_BIAS], [sensors.TILT_BIAS]], (3, 3))
+        self.gyro_bias, self.accel_bias, self.tilt_bias = rng.normal(
+            0, [[sensors.GYRO_BIAS], [sensors.ACCEL_BIAS], [sensors.TILT_BIAS]], (3, 3)
+        )
         self.imu_yaw = turned(np.eye(4)[0], np.array([0, 0, rng.uniform(-np.pi, np.pi)]))
         self.foot_gain = rng.uniform(0.7, 1.3, 4)
         self.arm_range, self.arm_reach = (robot.arm_lower.numpy(), robot.arm_upper.numpy()), robot.arm_slew_rad_s.numpy() * STEP_S

@@ -19,7 +19,9 @@ MOST_HEIGHT_M, MOST_DEPTH_M, MOST_SPEED_M_S, MOST_DURATION_S = 1.3, 0.5, 15.0, 4
 def as_episode(times_s: Floats, pos_w: Floats, rotvec: Floats, turn: Rotation | None = None) -> Episode:
     """Raises UserError for what no hand-held gripper could have recorded."""
     if times_s.ndim != 1 or pos_w.shape != (len(times_s), 3) or rotvec.shape != pos_w.shape:
-        raise UserError(f"has times {times_s.shape}, positions {pos_w.shape} and rotations {rotvec.shape}. Save (T,), (T, 3), (T, 3)")
+        raise UserError(
+            f"has times {times_s.shape}, positions {pos_w.shape} and rotations {rotvec.shape}. Save (T,), (T, 3), (T, 3)"
+        )
     if len(times_s) < 2:
         raise UserError("has under two distinct poses. Remove it")
     if not (finite := np.isfinite(np.c_[times_s, pos_w, rotvec]).all(1)).all():

@@ -65,4 +65,6 @@ def load_pickle(path: Path) -> Any:
     except UserError as named:
         raise UserError(f"{path} names {str(named)!r}, which could run code. Save only lists, dicts and NumPy arrays.") from None
     except Exception:  # A broken pickle can raise anything
-        raise UserError(f"{path} is cut short, or is not a pickle. Pass a UMI dataset_plan.pkl or a UMI-on-Legs pickle.") from None
+        raise UserError(
+            f"{path} is cut short, or is not a pickle. Pass a UMI dataset_plan.pkl or a UMI-on-Legs pickle."
+        ) from None

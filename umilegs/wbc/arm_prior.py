@@ -7,7 +7,19 @@ import torch
 from torch import Tensor
 
 from umilegs.configs.robot import TICK_S
-from umilegs.envs.maths.algebra import capped, cross, length, matrix_turn, quat_inverse, quat_product, quat_to_matrix, same_sign, solve, turned, unit
+from umilegs.envs.maths.algebra import (
+    capped,
+    cross,
+    length,
+    matrix_turn,
+    quat_inverse,
+    quat_product,
+    quat_to_matrix,
+    same_sign,
+    solve,
+    turned,
+    unit,
+)
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.robot import ARM, ARM_JOINTS, GRAVITY_W, Robot, as_tensor
 from umilegs.wbc.estimator import Base

@@ -79,14 +79,19 @@ def physics(robots: int, device: torch.device, seconds: float) -> Comparison:
     state, drive = torch.zeros(robots, RobotState.width()), torch.zeros(robots, Drive.width())
     state[:, : robot.model.nq] = as_tensor(settled(robot).qpos)
     Drive.unpack(drive).joint_targets[:] = targets[:, None]
-    physique = torch.vmap(lambda calm: random_physique(robot, Settings().task, calm).pack(), randomness="different")(torch.zeros(robots))
+    physique = torch.vmap(lambda calm: random_physique(robot, Settings().task, calm).pack(), randomness="different")(
+        torch.zeros(robots)
+    )
     compiled, rows = CompiledPhysics(robot, device), [x.to(device) for x in (state, physique, drive)]
 
     def ours() -> None:
         rows[0] = compiled.step(*rows)
 
     solvers = itertools.product((mujoco.mjtSolver.mjSOL_PGS, mujoco.mjtSolver.mjSOL_CG, mujoco.mjtSolver.mjSOL_NEWTON), (2, 6))
-    peers = {f"{solver.name.removeprefix('mjSOL_')}, {count} iterations": lean_mujoco(robot, targets, solver, count) for solver, count in solvers}
+    peers = {
+        f"{solver.name.removeprefix('mjSOL_')}, {count} iterations": lean_mujoco(robot, targets, solver, count)
+        for solver, count in solvers
+    }
     fastest = max(peers, key=lambda name: calls_per_second(peers[name], seconds / 20))
     peer_is = f"mujoco.batch on {torch.get_num_threads()} CPU threads at its fastest: feet only, {fastest}"
     return race(ours, peers[fastest], robots, seconds, "control steps a second", peer_is)
@@ -106,7 +111,12 @@ def stock_iteration(trainer: Trainer, backend: str) -> Work:
             for _ in range(settings.ppo.rollout_ticks):
                 observations, row = fleet.step(ppo.act(observations))
                 outcome = Outcome.unpack(row)
-                ppo.process_env_step(observations, REWARD_SCALE * outcome.reward, outcome.fell + outcome.timed_out, {"time_outs": outcome.timed_out})
+                ppo.process_env_step(
+                    observations,
+                    REWARD_SCALE * outcome.reward,
+                    outcome.fell + outcome.timed_out,
+                    {"time_outs": outcome.timed_out},
+                )
             ppo.compute_returns(observations)
         ppo.update()
 

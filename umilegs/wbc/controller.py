@@ -140,4 +140,6 @@ class WholeBodyController:
             arm, arm_command = self.arm_prior.command(arm, ARM_RESIDUAL_RAD * action[ARM])
         reach = robot.arm_slew_rad_s * TICK_S
         arm_command = arm_command.clamp(memory.command[ARM] - reach, memory.command[ARM] + reach)
-        return memory.replace(action=action, command=torch.cat([legs, arm_command]).clamp(self.lower, self.upper), arm=arm, gait=gait)
+        return memory.replace(
+            action=action, command=torch.cat([legs, arm_command]).clamp(self.lower, self.upper), arm=arm, gait=gait
+        )

@@ -11,8 +11,20 @@ from torch import Tensor
 
 from umilegs.configs.robot import TICK_S
 from umilegs.envs.maths.algebra import (
-    X, Y, Z, beyond, capped, cross, length, quat_from_rotvec, quat_from_yaw, quat_inverse, quat_product, quat_to_matrix,
-    same_sign, sample_history, turn_between, turned, unit,
+    X,
+    Y,
+    capped,
+    cross,
+    length,
+    quat_from_yaw,
+    quat_inverse,
+    quat_product,
+    quat_to_matrix,
+    same_sign,
+    sample_history,
+    turn_between,
+    turned,
+    unit,
 )  # fmt: skip
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.robot import GRAVITY_W, Robot
@@ -133,7 +145,9 @@ class Estimator:
         )
         return track, quat_w, to_world
 
-    def _correct(self, track: Track, readings: Readings, located_quat_w: Tensor, located_imu_w: Tensor, to_world: Tensor) -> Track:
+    def _correct(
+        self, track: Track, readings: Readings, located_quat_w: Tensor, located_imu_w: Tensor, to_world: Tensor
+    ) -> Track:
         age_s, dt = readings.pose_age_s, readings.elapsed_s
         then_pos_w, then_attitude = sample_history(track.ages_s, track.past, age_s).split([3, 4])
         miss_w = located_imu_w - track.jump_w - then_pos_w

@@ -26,7 +26,13 @@ def restored_actor(observations: TensorDict, settings: Settings, networks: dict[
 
 @torch.no_grad()
 def examine(
-    robot: Robot, settings: Settings, networks: dict[str, Tensor], episodes: list[Episode], seed: int, roughness: float = 0, device: torch.device = CPU
+    robot: Robot,
+    settings: Settings,
+    networks: dict[str, Tensor],
+    episodes: list[Episode],
+    seed: int,
+    roughness: float = 0,
+    device: torch.device = CPU,
 ) -> list[Trial]:
     torch.manual_seed(seed)
     motions = Motions(episodes, np.ones(len(episodes)), device)

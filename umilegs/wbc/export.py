@@ -69,7 +69,14 @@ def export_controller(
     assert program is not None
     model = program.model_proto
     # The exporter's notes hold stack traces, with the paths of this machine.
-    for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input, *model.graph.output, *model.graph.initializer):
+    for part in (
+        model.graph,
+        *model.graph.node,
+        *model.graph.value_info,
+        *model.graph.input,
+        *model.graph.output,
+        *model.graph.initializer,
+    ):
         del part.metadata_props[:]
 
     description = Description(

@@ -53,7 +53,14 @@ class Fleet:
         return task.pack(), memory.pack(), drive.pack()
 
     def _advance_one(
-        self, table: Tensor | Table, task: Tensor, previous: Tensor, physique: Tensor, memory: Tensor, state: Tensor, assignment: Tensor
+        self,
+        table: Tensor | Table,
+        task: Tensor,
+        previous: Tensor,
+        physique: Tensor,
+        memory: Tensor,
+        state: Tensor,
+        assignment: Tensor,
     ) -> tuple[Tensor, ...]:
         before = World(TaskState.unpack(task), RobotState.unpack(previous), Physique.unpack(physique))
         tick = self.task.advance(table, before, RobotState.unpack(state), Assignment.unpack(assignment))
@@ -62,4 +69,12 @@ class Fleet:
         outcome: Outcome = tick.outcome.replace(reward=tick.outcome.reward * (1 - trotting))
         critic = joined(seen.features, tick.privileged.clamp(-MOST_FEATURE, MOST_FEATURE))
         world = tick.world
-        return world.task.pack(), world.state.pack(), world.physique.pack(), seen.memory.pack(), seen.features, critic, outcome.pack()
+        return (
+            world.task.pack(),
+            world.state.pack(),
+            world.physique.pack(),
+            seen.memory.pack(),
+            seen.features,
+            critic,
+            outcome.pack(),
+        )

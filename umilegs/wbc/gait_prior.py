@@ -11,21 +11,20 @@ from torch import Tensor
 from umilegs.envs.maths.algebra import X, Y, Z, beyond, cross, heading_frame, length, pointing_heading, skew
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.robot import GRAVITY_W, LEG_JOINTS, LEGS, Robot
-from umilegs.envs.sensors import PREVIEW_S
 from umilegs.wbc.estimator import Base
 
-LOOK_AHEAD = ((PREVIEW_S > 0.1) & (PREVIEW_S < 0.7)).float() / 4
+LOOK_AHEAD = torch.tensor([0, 0, 0, 0, 0, 0, 0.12, 0.12, 0.38, 0.38, 0])  # Weights of the previewed targets
 SLACK = torch.tensor([0.09, 0.2, 0.55])  # Forward and sideways metres, and radians, that the arm covers unaided
-FOOTPRINT_M = torch.tensor([0.16, 0.11])  # A capture point beyond this calls for a step
+FOOTPRINT_M = torch.tensor([0.13, 0.1])  # A capture point beyond this is a stumble
 FASTEST_PACE = torch.tensor([0.9, 0.45, 1.2])
-LOW_WRIST_M, BOW_M = 0.34, 0.07
+LOW_WRIST_M, BOW_M = 0.32, 0.08
 
 DIAGONALS = torch.tensor([1.0, -1, -1, 1])
 PHASE_LEADS_RAD = torch.tensor([0, 0.65 - math.pi / 2, -0.5])  # Of lifting, striding and unloading
 LIFT_M, UNLOADING = 0.06, 1.5
-STRIDE_GAINS, STRIDE_CORRECTION = torch.tensor([1.1, 1.35, 1.3]), 0.3
-CATCH_S = torch.tensor([0.06, 0.09, 0])  # Feet land further ahead when the base runs faster than its pace
-SWAY_DAMPING_S, LEVELLING = torch.tensor([0.024, 0.016, 0]), torch.tensor([0.05, 0.25, 0])
+STRIDE_GAINS = torch.tensor([1.1, 1.35, 1.3])
+CATCH_S = torch.tensor([0.15, 0.06, 0])  # Feet land further ahead when the base runs faster than its pace
+SWAY_DAMPING_S, TILT_RESPONSE = torch.tensor([0.021, 0.016, 0]), torch.tensor([0.05, -0.2, 0])
 LOAD_SHIFT = 0.77
 
 
@@ -36,8 +35,9 @@ class Gait(Record):
     pace: Tensor = shaped(3)  # Forward, sideways, turning
     surplus_m_s: Tensor = shaped(3)
     capture_m: Tensor = shaped(2)
+    stumble_m: Tensor = shaped(3)
     bow: Tensor = shaped()
-    steadying_m: Tensor = shaped(4)  # Foot lifts that resist rolling and pitching
+    steadying_m: Tensor = shaped(4)  # Foot lifts that damp rolling and pitching
     load_n: Tensor = shaped(4)  # Grows from zero, so that the first command is no jolt
 
 
@@ -59,9 +59,11 @@ class GaitPrior:
         self.quarter_weight_n = -robot.mass.sum() * GRAVITY_W[2] / 4
         # Half of each foot's stride per unit of pace, for a stance that lasts half a cycle. Shape (4, 3, 3).
         self.strides = torch.stack([X.expand(4, 3), Y.expand(4, 3), cross(Z, stance_b)], -1) * STRIDE_GAINS / (4 * trot_hz)
-        self.lift_per_spin, self.lift_per_tilt = skew(stance_b).mT[:, 2] * SWAY_DAMPING_S, stance_b * LEVELLING
+        self.lift_per_spin, self.lift_per_tilt = skew(stance_b).mT[:, 2] * SWAY_DAMPING_S, stance_b * TILT_RESPONSE
 
-    def step(self, gait: Gait, base: Base, link_poses_b: Tensor, elapsed_s: Tensor, target_pos_w: Tensor, target_to_world: Tensor) -> Gait:
+    def step(
+        self, gait: Gait, base: Base, link_poses_b: Tensor, elapsed_s: Tensor, target_pos_w: Tensor, target_to_world: Tensor
+    ) -> Gait:
         robot, heading_to_world = self.robot, heading_frame(base.to_world)
         wrist_w = LOOK_AHEAD @ (target_pos_w + target_to_world @ robot.wrist_in_tool[:3])
         ahead = LOOK_AHEAD @ pointing_heading(target_to_world) @ heading_to_world[:2, :2]
@@ -73,13 +75,15 @@ class GaitPrior:
         vel_h = base.vel_w @ heading_to_world
         capture_m = robot.capture_offset(link_poses_b, heading_to_world.T @ base.to_world, vel_h)
         lean_b = (robot.com_b(link_poses_b) - self.stance_centre_b)[:2]
+        stumble_m = torch.cat([beyond(capture_m, FOOTPRINT_M), torch.zeros(1)]).clamp(-0.2, 0.2)
         phase = gait.phase + self.trot_hz * elapsed_s
         return gait.replace(
             phase=phase - phase.floor(),
-            need=(length(torch.cat([shift, turn[None] / 4, beyond(capture_m, FOOTPRINT_M)])) / 0.025).clamp(max=1.6),
-            pace=torch.lerp(gait.pace, (3 * torch.cat([shift, turn[None]])).clamp(-FASTEST_PACE, FASTEST_PACE), 0.15),
+            need=(length(torch.cat([shift, turn[None] / 4, stumble_m])) / 0.025).clamp(max=1.6),
+            pace=torch.lerp(gait.pace, (3.4 * torch.cat([shift, turn[None]])).clamp(-FASTEST_PACE, FASTEST_PACE), 0.23),
             surplus_m_s=(vel_h - gait.pace).clamp(-0.8, 0.8) * (X + Y),
             capture_m=capture_m,
+            stumble_m=stumble_m,
             bow=torch.lerp(gait.bow, ((LOW_WRIST_M - wrist_w[2]) / 0.2).clamp(0.0, 1.0), 0.08),
             steadying_m=self.lift_per_spin @ base.spin_b.clamp(-2.0, 2.0) + self.lift_per_tilt @ base.to_world[2],
             load_n=torch.lerp(gait.load_n, self.quarter_weight_n * (1 + self.load_per_lean @ lean_b), 0.15),
@@ -87,10 +91,12 @@ class GaitPrior:
 
     def command(self, gait: Gait, urge: Tensor) -> tuple[Gait, Tensor]:
         """Offsets of the leg joints. With `urge` the network starts or holds back the trot."""
-        trot = torch.lerp(gait.trot, (gait.need - 0.3 + urge).clamp(0.0, 1.0), 0.15)
+        haste = 0.15 + (7 * length(gait.stumble_m)).clamp(max=0.28)
+        trot = torch.lerp(gait.trot, (gait.need - 0.3 + urge).clamp(0.0, 1.0), haste)
         rise, swing, unload = (2 * math.pi * gait.phase + PHASE_LEADS_RAD).sin()[:, None] * DIAGONALS
-        lift_m = trot * LIFT_M * ((1 + rise) / 2) ** 3 + BOW_M * gait.bow * self.is_front + gait.steadying_m
-        stride_b = swing[:, None] * (self.strides @ (gait.pace - STRIDE_CORRECTION * gait.surplus_m_s))
-        foot_shift_b = trot * (stride_b + CATCH_S * gait.surplus_m_s) + lift_m[:, None] * Z
+        raised = (1 + rise) / 2
+        lift_m = trot * LIFT_M * raised**3 + BOW_M * gait.bow * self.is_front + gait.steadying_m
+        stride_b = swing[:, None] * (self.strides @ gait.pace)
+        foot_shift_b = trot * (stride_b + CATCH_S * gait.surplus_m_s) + raised[:, None] * gait.stumble_m + lift_m[:, None] * Z
         load_n = gait.load_n * (1 - UNLOADING * trot * unload)
         return gait.replace(trot=trot), self.joints_per_foot_shift @ foot_shift_b.flatten() + self.joints_per_load @ load_n

@@ -141,7 +141,9 @@ def load_controller(path: str | PathLike[str] | None = None) -> Controller:
         raise UserError(f"{path} has controller format {version}, and this umilegs reads {CONTROLLER_FORMAT}. Upgrade umilegs.")
     try:
         description = msgspec.json.decode(metadata["umilegs.description"], type=Description)
-        outputs = session.run(OUTPUTS, {name: np.array(value, np.float32) for name, value in description.reference_inputs.items()})
+        outputs = session.run(
+            OUTPUTS, {name: np.array(value, np.float32) for name, value in description.reference_inputs.items()}
+        )
         expected = [description.reference_outputs[name] for name in OUTPUTS]
         intact = all(np.allclose(a, b, REFERENCE_TOLERANCE, REFERENCE_TOLERANCE) for a, b in zip(outputs, expected, strict=True))
     except Exception:

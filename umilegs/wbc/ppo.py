@@ -23,7 +23,9 @@ def make_actor(observations: TensorDict, settings: Settings) -> MLPModel:
     """It starts near zero, so that the priors alone are in charge at first."""
     distribution = {"class_name": "GaussianDistribution", "init_std": settings.ppo.initial_std, "std_type": "log"}
     shape = settings.controller
-    actor = MLPModel(observations, {"actor": ["actor"]}, "actor", ACTIONS, shape.hidden, shape.activation, distribution_cfg=distribution)
+    actor = MLPModel(
+        observations, {"actor": ["actor"]}, "actor", ACTIONS, shape.hidden, shape.activation, distribution_cfg=distribution
+    )
     for parameter in actor.mlp[-1].parameters():
         parameter.data *= 0.05
     return actor
@@ -32,7 +34,11 @@ def make_actor(observations: TensorDict, settings: Settings) -> MLPModel:
 def ppo_arguments(observations: TensorDict, settings: Settings) -> dict[str, Any]:
     """For rsl_rl's PPO and for ours."""
     ppo, device = settings.ppo, str(observations["actor"].device)
-    ranks = {"global_rank": distributed.get_rank(), "world_size": distributed.get_world_size()} if distributed.is_initialized() else None
+    ranks = (
+        {"global_rank": distributed.get_rank(), "world_size": distributed.get_world_size()}
+        if distributed.is_initialized()
+        else None
+    )
     return {
         "actor": make_actor(observations, settings),
         "critic": MLPModel(observations, {"critic": ["critic"]}, "critic", 1, ppo.critic_hidden, settings.controller.activation),
@@ -70,7 +76,9 @@ class SmoothPPO(PPO):
         self.smoothness, self.is_cuda = settings.ppo.smoothness, observations["actor"].is_cuda
         self.log_std: Tensor = self.actor.distribution.log_std_param
         self.rate, self.most_rate = torch.tensor(3e-4, device=self.device), torch.tensor(1e-2, device=self.device)
-        self.optimizer = torch.optim.Adam(self.optimizer.param_groups[0]["params"], self.rate, fused=True, capturable=self.is_cuda)
+        self.optimizer = torch.optim.Adam(
+            self.optimizer.param_groups[0]["params"], self.rate, fused=True, capturable=self.is_cuda
+        )
         # Captured graphs need everything they read and write to stay in place.
         self.chosen = torch.arange(self.storage.num_envs // self.num_mini_batches, device=self.device)
         self.advantages = torch.zeros_like(self.storage.advantages)
@@ -115,7 +123,14 @@ class SmoothPPO(PPO):
         storage = self.storage
         seen, known, actions, old_mean, advantages, returns, ended = (
             rows.index_select(1, self.chosen)
-            for rows in (*storage.observations.values(), storage.actions, self.old_means, self.advantages, storage.returns, storage.dones)
+            for rows in (
+                *storage.observations.values(),
+                storage.actions,
+                self.old_means,
+                self.advantages,
+                storage.returns,
+                storage.dones,
+            )
         )
         mean, log_std, old_log_std = self.actor.mlp(seen), self.log_std, self.old_log_std
         surprise, old_surprise = (actions - mean) * (-log_std).exp(), (actions - old_mean) * (-old_log_std).exp()
@@ -138,7 +153,10 @@ class SmoothPPO(PPO):
                 kl /= self.gpu_world_size
             factor = torch.where(kl > 2 * self.desired_kl, 1 / 1.3, torch.where(kl < self.desired_kl / 2, 1.1, 1.0))
             self.rate.copy_((self.rate * factor).clamp(min=LEAST_LEARNING_RATE).minimum(self.most_rate))
-            norms = [torch.nn.utils.clip_grad_norm_(net.parameters(), self.max_grad_norm, foreach=True) for net in (self.actor, self.critic)]
+            norms = [
+                torch.nn.utils.clip_grad_norm_(net.parameters(), self.max_grad_norm, foreach=True)
+                for net in (self.actor, self.critic)
+            ]
             # Fused Adam leaves everything as it was when this is set.
             skipped = self.optimizer.found_inf = (~(norms[0] + norms[1]).isfinite()).float()  # type: ignore[attr-defined]
             self.optimizer.step()

@@ -76,15 +76,21 @@ def reopen(folder: Path) -> Run:
     if not (folder / CHECKPOINT).exists():
         raise UserError(f"{folder} holds no run to resume. Pass --out with a run's folder, or leave out --resume.")
     saved, recordings = load(folder / CHECKPOINT), load(folder / RECORDINGS)
-    recorded, held_out = ([Episode(*(x.numpy() for x in arrays)) for arrays in recordings[part]] for part in ("recorded", "held_out"))
+    recorded, held_out = (
+        [Episode(*(x.numpy() for x in arrays)) for arrays in recordings[part]] for part in ("recorded", "held_out")
+    )
     settings = overridden(Settings(), saved["settings"], str(folder / CHECKPOINT))
     ancestry = msgspec.convert(saved["ancestry"], Provenance | None)
-    return Run(folder, settings, recorded, held_out, ancestry, None, saved["trainer"], saved["seconds"], saved["non_finite_resets"])
+    return Run(
+        folder, settings, recorded, held_out, ancestry, None, saved["trainer"], saved["seconds"], saved["non_finite_resets"]
+    )
 
 
 def checkpoint(run: Run, trainer: Trainer) -> None:
     if trainer.rank == 0:
-        plain = {name: msgspec.to_builtins(getattr(run, name)) for name in ("settings", "ancestry", "seconds", "non_finite_resets")}
+        plain = {
+            name: msgspec.to_builtins(getattr(run, name)) for name in ("settings", "ancestry", "seconds", "non_finite_resets")
+        }
         save(run.folder / CHECKPOINT, {"trainer": trainer.state_dict(), **plain})
 
 
@@ -116,7 +122,9 @@ def begin(run: Run, device: torch.device) -> Trainer:
     elif trainer.rank == 0:
         # The run keeps its own copy, so that it resumes whatever becomes of the user's file.
         parts = {"recorded": run.recorded, "held_out": run.held_out}
-        save(run.folder / RECORDINGS, {k: [[torch.tensor(x) for x in vars(e).values()] for e in part] for k, part in parts.items()})
+        save(
+            run.folder / RECORDINGS, {k: [[torch.tensor(x) for x in vars(e).values()] for e in part] for k, part in parts.items()}
+        )
     checkpoint(run, trainer)
     if trainer.rank == 0:
         write_atomically(run.folder / "settings.toml", as_toml(run.settings))

@@ -1,6 +1,7 @@
 """Apply a function of one robot to thousands: as one SIMD or CUDA kernel, or eagerly where there is no compiler."""
 
 import functools
+import gc
 import importlib
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -80,6 +81,8 @@ class Kernel:
 
     def __call__(self, *arguments: Tensor) -> tuple[Tensor, ...]:
         robots = len(arguments[-1])
+        if not self.launch.n_recordings:
+            gc.collect()  # Dr.Jit aborts if a tensor that it borrowed earlier is freed while it records
         # Seeding from torch leaves one generator to seed, save and restore.
         seeds = self.backend.Int32(torch.randint(2**31, (robots,), dtype=torch.int32, device=self.device))
         flats = [self.backend.Float(tensor.reshape(-1)) for tensor in arguments]
