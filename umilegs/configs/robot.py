@@ -18,6 +18,15 @@ class TargetLimits:
 
 
 @dataclass(frozen=True)
+class KeepOut:
+    """The wrist stays `margin_m` from the part of the base's midplane that is behind `front_m` and below `top_m`."""
+
+    front_m: float
+    top_m: float
+    margin_m: float
+
+
+@dataclass(frozen=True)
 class RobotConfig:
     feet: list[str]
     """Sphere geoms, in the order front left, front right, rear left, rear right."""
@@ -25,6 +34,7 @@ class RobotConfig:
     """Bodies whose contacts with each other are harmless. Any other contact ends an episode."""
     wrist_reach_m: float
     """How far ahead of the base the wrist works best."""
+    keep_out: KeepOut
     default_pose: dict[str, float]
     arm: dict[str, TargetLimits]
     ik_upper: dict[str, float]

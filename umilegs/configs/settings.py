@@ -22,7 +22,7 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class MotionSettings(Section):
+class MotionSettings(Section, frozen=True):
     """What is practised."""
 
     generated: Annotated[int, Meta(ge=1, le=20_000), about("Generated motions, 14 s each.")] = 2048
@@ -36,7 +36,7 @@ class MotionSettings(Section):
     ] = 0.5
 
 
-class TaskSettings(Section):
+class TaskSettings(Section, frozen=True):
     """What the robot is put through, at full roughness."""
 
     episode_s: Annotated[Positive, about("Longest episode.")] = 10.0
@@ -55,7 +55,7 @@ class TaskSettings(Section):
     ] = 60e6
 
 
-class RewardSettings(Section):
+class RewardSettings(Section, frozen=True):
     """Tracking, times exp(-costs). Each number weighs the term of that name in envs/rewards.py."""
 
     shape: Annotated[
@@ -67,18 +67,18 @@ class RewardSettings(Section):
     near_joint_limit: Annotated[NonNegative, about("Joints near their stops.")] = 3.0
     foot_slip: Annotated[NonNegative, about("Sliding feet.")] = 0.2
     feet_under_hips: Annotated[NonNegative, about("Sprawling legs.")] = 1.5
-    off_balance: Annotated[NonNegative, about("Being about to tip.")] = 5.0
+    off_balance: Annotated[NonNegative, about("Being about to tip.")] = 2.5
     tilt: Annotated[NonNegative, about("A base that is not level.")] = 1.0
     crouch: Annotated[NonNegative, about("A low base.")] = 15.0
     out_of_place: Annotated[NonNegative, about("A base badly placed for the arm.")] = 2.5
     trotting: Annotated[NonNegative, about("Cost of having the trot switched on.")] = 0.12
-    fall: Annotated[NonNegative, about("Ticks of perfect tracking that a fall costs, beyond the rest of its episode.")] = 60.0
+    fall: Annotated[NonNegative, about("Ticks of perfect tracking that a fall costs, beyond the rest of its episode.")] = 50.0
     guidance_samples: Annotated[
         Positive, about("Samples after which the costs that only guide (tilt, crouch, out of place) have halved.")
     ] = 300e6
 
 
-class ControllerSettings(Section):
+class ControllerSettings(Section, frozen=True):
     """What the controller is made of."""
 
     hidden: Annotated[Layers, about("The actor's layer widths.")] = (128, 128)
@@ -96,7 +96,7 @@ class ControllerSettings(Section):
     action_smoothing: Annotated[float, Meta(ge=0, lt=1), about("Share of the last action that each new one keeps.")] = 0.4
 
 
-class PpoSettings(Section):
+class PpoSettings(Section, frozen=True):
     """How it learns."""
 
     robots: Annotated[Count, about("Simulated at once.")] = 1024
@@ -104,20 +104,20 @@ class PpoSettings(Section):
     epochs: Annotated[Count, about("Passes over each rollout.")] = 2
     minibatches: Annotated[Count, about("Gradient steps a pass.")] = 8
     critic_hidden: Annotated[Layers, about("The critic's layer widths.")] = (128, 128)
-    discount: Annotated[float, Meta(gt=0, lt=1), about("Per tick.")] = 0.97
+    discount: Annotated[float, Meta(gt=0, lt=1), about("Per tick.")] = 0.98
     gae_lambda: Annotated[Share, about("Of generalised advantage estimation.")] = 0.9
-    initial_std: Annotated[Positive, about("Exploration noise at the start.")] = 0.35
+    initial_std: Annotated[Positive, about("Exploration noise at the start.")] = 0.25
     entropy: Annotated[NonNegative, about("Weight of the entropy bonus.")] = 0.002
     smoothness: Annotated[
         NonNegative, about("Weight of a loss on the second difference of the actor's output along each rollout.")
-    ] = 0.1
+    ] = 0.05
     target_kl: Annotated[Positive, about("The learning rate adapts to keep each update near this KL divergence.")] = 0.02
     learning_rate: Annotated[Positive, about("The most that adapting to the KL divergence may reach.")] = 2e-3
     learning_rate_samples: Annotated[Positive, about("Samples after which that cap has halved.")] = 20e6
     averaging_iterations: Annotated[Count, about("The exported actor averages the weights of about this many iterations.")] = 20
 
 
-class Settings(Section):
+class Settings(Section, frozen=True):
     minutes: Annotated[Positive, about("Stop after this much training.")] = 10.0
     iterations: Annotated[Annotated[int, Meta(ge=1)] | None, about("Stop after this many iterations, if that comes first.")] = (
         None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from umilegs.configs.robot import DEFAULT_ROBOT, ROBOTS, read_robot_config
-from umilegs.envs.maths.algebra import quat_to_matrix, skew
+from umilegs.envs.maths.algebra import X, Z, length, quat_to_matrix, skew
 from umilegs.errors import UserError
 
 LEG_JOINTS, ARM_JOINTS = 12, 6
@@ -98,6 +98,13 @@ class Robot:
         """Forward and sideways metres from the middle of the feet to where they would have to be to stop the robot."""
         leaning_b = self.com_b(link_poses_b) - self.foot_pos_b(link_poses_b).sum(0) / 4
         return (base_to_heading @ leaning_b + FALLING_TIME_S * base_vel_h)[:2]
+
+    def way_out(self, wrist_b: Tensor, extra_margin_m: float = 0.0) -> Tensor:
+        """The shortest shift that takes a wrist clear of the head and trunk. Shape (..., 3)."""
+        zone = self.config.keep_out
+        away = wrist_b - torch.minimum(wrist_b, torch.tensor([zone.front_m, 0, zone.top_m])) * (X + Z)
+        distance = length(away).unsqueeze(-1)
+        return away * ((zone.margin_m + extra_margin_m - distance).clamp(min=0.0) / distance)
 
     def foot_pos_b(self, link_poses_b: Tensor) -> Tensor:
         """Centres of the feet. Shape (4, 3)."""

@@ -72,8 +72,11 @@ class ArmPrior:
         offsets_b = (target_pos_w[:near] - base.pos_w - BASE_LEAD_S * base.vel_w) @ to_world
         quats = same_sign(target_quat_w[:near], target_quat_w[LEAD_TICKS])
         goal_quat = unit(SMOOTHING @ quats)
-        turn = matrix_turn(tool[:, :3], to_world.T @ quat_to_matrix(goal_quat))
-        miss = torch.cat([METRES_PER_RADIAN * capped(turn, 0.3), capped(SMOOTHING @ offsets_b - tool[:, 3], 0.1)])
+        goal_to_base, goal_b = to_world.T @ quat_to_matrix(goal_quat), SMOOTHING @ offsets_b
+        # A target that would put the arm into the robot is missed instead.
+        given_up_b = robot.way_out(goal_b + goal_to_base @ robot.wrist_in_tool[:3])
+        turn = matrix_turn(tool[:, :3], goal_to_base)
+        miss = torch.cat([METRES_PER_RADIAN * capped(turn, 0.3), capped(goal_b + given_up_b - tool[:, 3], 0.1)])
         spin_accel_b = 2 * quat_product(SECOND_DERIVATIVE @ quats, quat_inverse(goal_quat))[1:] @ to_world
         accel = capped(torch.cat([METRES_PER_RADIAN * spin_accel_b, SECOND_DERIVATIVE @ offsets_b]), 25.0)
 

@@ -19,9 +19,10 @@ from umilegs.wbc.arm_prior import ArmPlan, ArmPrior
 from umilegs.wbc.estimator import Base, Estimator, Track, as_reported
 from umilegs.wbc.gait_prior import Gait, GaitPrior
 
-ACTIONS = JOINTS + 1  # A residual for each joint, and the urge to trot
+ACTIONS = JOINTS + 4  # A residual for each joint, the urge to trot, and a residual pace
 MOST_ACTION, MOST_FEATURE = 8.0, 8.0
 JOINT_ACTION_RAD, ARM_RESIDUAL_RAD = 0.25, 0.06
+PACE_RESIDUAL = torch.tensor([0.4, 0.3, 0.6])
 AHEAD = torch.tensor([3, 6, 7, 8, 9, 10])  # The previewed targets that the network sees
 PAPER_AHEAD = torch.tensor([1, 2, 3, 10])
 
@@ -110,7 +111,7 @@ class WholeBodyController:
             (30 * arm.unreached).tanh(),
             0.07 * arm.joint_accel,
             15 * (arm.past_goals[-1] - readings.joint_pos[ARM]),
-            15 * arm.trim[:4],
+            15 * arm.trim[1:4],
             3 * gait.pace,
             12 * gait.capture_m,
             torch.stack([gait.need, gait.trot, 2 * gait.trot * angle.sin(), 2 * gait.trot * angle.cos(), gait.bow]),
@@ -134,7 +135,7 @@ class WholeBodyController:
         action = torch.lerp(action.clamp(-MOST_ACTION, MOST_ACTION), memory.action, settings.action_smoothing)
         legs, arm_command = (robot.default_pose + JOINT_ACTION_RAD * action[:JOINTS]).split([LEG_JOINTS, ARM_JOINTS])
         if settings.gait_prior:
-            gait, stepping = self.gait_prior.command(gait, action[-1])
+            gait, stepping = self.gait_prior.command(gait, action[JOINTS], PACE_RESIDUAL * action[JOINTS + 1 :])
             legs = legs + stepping
         if settings.arm_prior:
             arm, arm_command = self.arm_prior.command(arm, ARM_RESIDUAL_RAD * action[ARM])

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from umilegs.configs.settings import Settings
 from umilegs.envs.maths.kernel import Table, can_compile, for_every_robot
-from umilegs.envs.maths.record import joined
+from umilegs.envs.maths.record import Record, joined
 from umilegs.envs.motions import Motions
 from umilegs.envs.physics.compiled import CompiledPhysics
 from umilegs.envs.physics.interface import Physics, Physique, RobotState
@@ -28,7 +28,7 @@ class Fleet:
         self._drive = for_every_robot(self._drive_one, device, fused)
         self._advance = for_every_robot(self._advance_one, device, fused, tables=1)
         self.assignments = torch.zeros(robots, Assignment.width(), device=device)
-        kinds = {"task": TaskState, "state": RobotState, "physique": Physique, "memory": Memory}
+        kinds: dict[str, type[Record]] = {"task": TaskState, "state": RobotState, "physique": Physique, "memory": Memory}
         self.rows = {name: torch.zeros(robots, kind.width(), device=device) for name, kind in kinds.items()}
 
     def restart(self) -> TensorDict:

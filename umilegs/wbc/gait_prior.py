@@ -8,15 +8,16 @@ import math
 import torch
 from torch import Tensor
 
-from umilegs.envs.maths.algebra import X, Y, Z, beyond, cross, heading_frame, length, pointing_heading, skew
+from umilegs.envs.maths.algebra import X, Y, Z, beyond, capped, cross, heading_frame, length, pointing_heading, skew
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.robot import GRAVITY_W, LEG_JOINTS, LEGS, Robot
 from umilegs.wbc.estimator import Base
 
 LOOK_AHEAD = torch.tensor([0, 0, 0, 0, 0, 0, 0.12, 0.12, 0.38, 0.38, 0])  # Weights of the previewed targets
-SLACK = torch.tensor([0.09, 0.2, 0.55])  # Forward and sideways metres, and radians, that the arm covers unaided
+SLACK = torch.tensor([0.09, 0.22, 0.7])  # Forward and sideways metres, and radians, that the arm covers unaided
 FOOTPRINT_M = torch.tensor([0.13, 0.1])  # A capture point beyond this is a stumble
-FASTEST_PACE = torch.tensor([0.9, 0.45, 1.2])
+FASTEST_PACE = torch.tensor([0.95, 0.4, 1.1])
+CROWDING_MARGIN_M = 0.02
 LOW_WRIST_M, BOW_M = 0.32, 0.08
 
 DIAGONALS = torch.tensor([1.0, -1, -1, 1])
@@ -65,38 +66,42 @@ class GaitPrior:
         self, gait: Gait, base: Base, link_poses_b: Tensor, elapsed_s: Tensor, target_pos_w: Tensor, target_to_world: Tensor
     ) -> Gait:
         robot, heading_to_world = self.robot, heading_frame(base.to_world)
-        wrist_w = LOOK_AHEAD @ (target_pos_w + target_to_world @ robot.wrist_in_tool[:3])
+        wrists_h = (target_pos_w + target_to_world @ robot.wrist_in_tool[:3] - base.pos_w) @ heading_to_world
+        wrist_h = LOOK_AHEAD @ wrists_h
         ahead = LOOK_AHEAD @ pointing_heading(target_to_world) @ heading_to_world[:2, :2]
         # The slack narrows while walking, so that the robot comes to rest well inside it.
         slack = SLACK * (1 - 0.6 * gait.trot)
         turn = beyond(torch.atan2(ahead[1], ahead[0]), slack[2])
-        wrist_h = (wrist_w - base.pos_w) @ heading_to_world[:, :2]
-        shift = beyond(wrist_h - robot.config.wrist_reach_m * torch.stack([turn.cos(), turn.sin()]), slack[:2])
+        shift = beyond(wrist_h[:2] - robot.config.wrist_reach_m * torch.stack([turn.cos(), turn.sin()]), slack[:2])
+        # However far the targets go later, first back away from any that come too near.
+        crowding_m = length(robot.way_out(wrists_h[6:10], CROWDING_MARGIN_M)).amax(0)
+        shift = shift - X[:2] * (shift[0].clamp(min=0.0) * (crowding_m / 0.02).clamp(max=1.0) + crowding_m)
         vel_h = base.vel_w @ heading_to_world
         capture_m = robot.capture_offset(link_poses_b, heading_to_world.T @ base.to_world, vel_h)
         lean_b = (robot.com_b(link_poses_b) - self.stance_centre_b)[:2]
         stumble_m = torch.cat([beyond(capture_m, FOOTPRINT_M), torch.zeros(1)]).clamp(-0.2, 0.2)
+        wanted_pace = capped(3.4 * torch.cat([shift, turn[None]]) / FASTEST_PACE, 1.0) * FASTEST_PACE
         phase = gait.phase + self.trot_hz * elapsed_s
         return gait.replace(
             phase=phase - phase.floor(),
             need=(length(torch.cat([shift, turn[None] / 4, stumble_m])) / 0.025).clamp(max=1.6),
-            pace=torch.lerp(gait.pace, (3.4 * torch.cat([shift, turn[None]])).clamp(-FASTEST_PACE, FASTEST_PACE), 0.23),
+            pace=torch.lerp(gait.pace, wanted_pace, 0.23),
             surplus_m_s=(vel_h - gait.pace).clamp(-0.8, 0.8) * (X + Y),
             capture_m=capture_m,
             stumble_m=stumble_m,
-            bow=torch.lerp(gait.bow, ((LOW_WRIST_M - wrist_w[2]) / 0.2).clamp(0.0, 1.0), 0.08),
+            bow=torch.lerp(gait.bow, ((LOW_WRIST_M - base.pos_w[2] - wrist_h[2]) / 0.2).clamp(0.0, 1.0), 0.08),
             steadying_m=self.lift_per_spin @ base.spin_b.clamp(-2.0, 2.0) + self.lift_per_tilt @ base.to_world[2],
             load_n=torch.lerp(gait.load_n, self.quarter_weight_n * (1 + self.load_per_lean @ lean_b), 0.15),
         )
 
-    def command(self, gait: Gait, urge: Tensor) -> tuple[Gait, Tensor]:
+    def command(self, gait: Gait, urge: Tensor, extra_pace: Tensor) -> tuple[Gait, Tensor]:
         """Offsets of the leg joints. With `urge` the network starts or holds back the trot."""
         haste = 0.15 + (7 * length(gait.stumble_m)).clamp(max=0.28)
         trot = torch.lerp(gait.trot, (gait.need - 0.3 + urge).clamp(0.0, 1.0), haste)
         rise, swing, unload = (2 * math.pi * gait.phase + PHASE_LEADS_RAD).sin()[:, None] * DIAGONALS
         raised = (1 + rise) / 2
         lift_m = trot * LIFT_M * raised**3 + BOW_M * gait.bow * self.is_front + gait.steadying_m
-        stride_b = swing[:, None] * (self.strides @ gait.pace)
-        foot_shift_b = trot * (stride_b + CATCH_S * gait.surplus_m_s) + raised[:, None] * gait.stumble_m + lift_m[:, None] * Z
+        stride_b = swing[:, None] * (self.strides @ (gait.pace + extra_pace))
+        foot_shift_b = trot * (stride_b + CATCH_S * (gait.surplus_m_s - extra_pace)) + raised[:, None] * gait.stumble_m + lift_m[:, None] * Z
         load_n = gait.load_n * (1 - UNLOADING * trot * unload)
         return gait.replace(trot=trot), self.joints_per_foot_shift @ foot_shift_b.flatten() + self.joints_per_load @ load_n

@@ -77,7 +77,7 @@ class SmoothPPO(PPO):
         self.log_std: Tensor = self.actor.distribution.log_std_param
         self.rate, self.most_rate = torch.tensor(3e-4, device=self.device), torch.tensor(1e-2, device=self.device)
         self.optimizer = torch.optim.Adam(
-            self.optimizer.param_groups[0]["params"], self.rate, fused=True, capturable=self.is_cuda
+            [*self.actor.parameters(), *self.critic.parameters()], self.rate, fused=True, capturable=self.is_cuda
         )
         # Captured graphs need everything they read and write to stay in place.
         self.chosen = torch.arange(self.storage.num_envs // self.num_mini_batches, device=self.device)

@@ -77,7 +77,7 @@ class Kernel:
     def __init__(self, function: Batched, device: torch.device, tables: int = 0) -> None:
         self.function, self.device, self.tables = function, device, tables
         self.backend = importlib.import_module("drjit.cuda" if device.type == "cuda" else "drjit.llvm")
-        self.launch = dr.freeze(self._trace, auto_opaque=False)
+        self.launch: Any = dr.freeze(self._trace, auto_opaque=False)
 
     def __call__(self, *arguments: Tensor) -> tuple[Tensor, ...]:
         robots = len(arguments[-1])

@@ -129,14 +129,14 @@ class Traced(Tensor):
         traced.scalars = list(scalars)
         return traced
 
-    def __matmul__(self, other: Tensor) -> Tensor:
+    def __matmul__(self, other: Any) -> Tensor:
         return matmul(self, other)
 
     def __rmatmul__(self, other: Tensor) -> Tensor:
         return matmul(other, self)
 
     @classmethod
-    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
         raise RuntimeError("a traced tensor was kept after its kernel was built")
 
 
