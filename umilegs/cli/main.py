@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -19,6 +20,9 @@ INSTALL = "pip install 'umilegs[train] @ PATH_OR_GIT_URL', with the source that 
 def run(arguments: Sequence[str]) -> tuple[Any, int]:
     """The command's result, and the exit status."""
     options: argparse.Namespace = build_parser().parse_args(arguments)
+    if rank := os.environ.get("LOCAL_RANK"):  # Under torchrun. Dr.Jit takes the first GPU that it sees when imported
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        os.environ["CUDA_VISIBLE_DEVICES"] = rank if visible is None else "".join(visible.split(",")[int(rank) :][:1])
     try:
         with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
             result = importlib.import_module(f"umilegs.cli.{options.command}").run(options)

@@ -98,9 +98,9 @@ def physics(robots: int, device: torch.device, seconds: float) -> Comparison:
 
 
 def stock_iteration(trainer: Trainer, backend: str) -> Work:
-    """The same task, networks and epochs, in eager torch with rsl_rl's own PPO."""
+    """The same task, networks and epochs, with rsl_rl's own PPO. Beside MuJoCo, the task runs in eager torch too."""
     settings = overridden(trainer.settings, {"backend": backend}, "bench")
-    fleet = Fleet(trainer.robot, settings, trainer.motions, settings.ppo.robots, fused=False)
+    fleet = Fleet(trainer.robot, settings, trainer.motions, settings.ppo.robots, fused=backend == "compiled")
     fleet.assignments = trainer.fleet.assignments
     observations = fleet.restart()
     ppo = PPO(**ppo_arguments(observations, settings))
@@ -126,6 +126,6 @@ def stock_iteration(trainer: Trainer, backend: str) -> Work:
 def training(settings: Settings, device: torch.device, seconds: float) -> Comparison:
     trainer = Trainer(overridden(settings, {"motions": {"generated": 512}}, "bench"), [], device)
     backend = "compiled" if device.type == "cuda" else "mujoco"
-    peer_is = f"stock rsl_rl and the same task in eager torch, on `{backend}` physics"
+    peer_is = "stock rsl_rl on our kernels" if backend == "compiled" else "stock rsl_rl and the same task in eager torch on mujoco.batch"
     samples = settings.ppo.robots * settings.ppo.rollout_ticks
     return race(trainer.iterate, stock_iteration(trainer, backend), samples, seconds, "samples a second", peer_is)
