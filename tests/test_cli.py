@@ -36,7 +36,7 @@ def elsewhere(tmp_path, monkeypatch):
         ("train --minutes nan", "minutes"),
         ("train --minutes soon", "minutes"),
         ("train --ppo.robots 0", ">= 1 for `ppo.robots`"),
-        ("train --ppo.robots 4", "cannot fill 8 minibatches"),
+        ("train --ppo.robots 4", "cannot fill 6 minibatches"),
         ("train --ppo.robots 1000000", "at most"),
         ("train --task.motor-delay-ms 30 10", "smaller value first"),
         ("train --backend isaac", "compiled.*mujoco"),
@@ -127,7 +127,7 @@ def test_a_run_survives_kill_and_ctrl_c_and_ends_in_an_honest_verdict(capfd):
     last = runs.reopen(Path("run")).trainer_state["iteration"] + 1
     assert main(["train", "--out", "run", "--resume", "--iterations", str(last), "--episodes", "2", "--json"]) == 0
     result = json.loads(capfd.readouterr().out)
-    assert result["samples"] == last * 64 * 24 == umilegs.load_controller("run/controller.onnx").description.training.samples
+    assert result["samples"] == last * 64 * 32 == umilegs.load_controller("run/controller.onnx").description.training.samples
     assert tomllib.loads(Path("run/settings.toml").read_text())["ppo"]["robots"] == 64
     assert EventAccumulator("run/tensorboard").Reload().Scalars("position_cm")[-1].step == result["samples"]
     assert not result["passed"] and result["reasons"]
@@ -163,7 +163,7 @@ def test_a_wheel_trains_and_checks_on_two_ranks_outside_the_checkout(tmp_path, t
     result = json.loads(
         subprocess.check_output([*torchrun, "-m", "umilegs", "train", "--json", "--iterations", "2", *SMALL], env=installed)
     )
-    assert result["samples"] == 2 * 2 * 64 * 24
+    assert result["samples"] == 2 * 2 * 64 * 32
     assert "Transfer check" in Path(result["report"]).read_text()
 
 

@@ -26,12 +26,10 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
             "epochs": 3,
             "minibatches": 16,
             "critic_hidden": (384, 256, 128),
-            "discount": 0.98,
             "gae_lambda": 0.92,
             "target_kl": 0.015,
             "learning_rate": 1.5e-3,
             "learning_rate_samples": 200e6,
-            "averaging_iterations": 50,
         },
     },
     # From the training config in UMI on Legs' repository.
@@ -50,6 +48,7 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
         },
         "ppo": {
             "robots": 4096,
+            "rollout_ticks": 24,
             "epochs": 32,
             "minibatches": 4,
             "critic_hidden": (128, 64, 32),

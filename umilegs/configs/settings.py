@@ -52,7 +52,7 @@ class TaskSettings(Section, frozen=True):
     ] = 0.4
     roughness_samples: Annotated[
         NonNegative, about("Samples over which pushes, loads, phones and short previews grow to these figures.")
-    ] = 60e6
+    ] = 15e6
 
 
 class RewardSettings(Section, frozen=True):
@@ -99,10 +99,10 @@ class ControllerSettings(Section, frozen=True):
 class PpoSettings(Section, frozen=True):
     """How it learns."""
 
-    robots: Annotated[Count, about("Simulated at once.")] = 1024
-    rollout_ticks: Annotated[int, Meta(ge=3, le=1024), about("Ticks between updates.")] = 24
+    robots: Annotated[Count, about("Simulated at once.")] = 512
+    rollout_ticks: Annotated[int, Meta(ge=3, le=1024), about("Ticks between updates.")] = 32
     epochs: Annotated[Count, about("Passes over each rollout.")] = 2
-    minibatches: Annotated[Count, about("Gradient steps a pass.")] = 8
+    minibatches: Annotated[Count, about("Gradient steps a pass.")] = 6
     critic_hidden: Annotated[Layers, about("The critic's layer widths.")] = (128, 128)
     discount: Annotated[float, Meta(gt=0, lt=1), about("Per tick.")] = 0.98
     gae_lambda: Annotated[Share, about("Of generalised advantage estimation.")] = 0.9
@@ -110,11 +110,11 @@ class PpoSettings(Section, frozen=True):
     entropy: Annotated[NonNegative, about("Weight of the entropy bonus.")] = 0.002
     smoothness: Annotated[
         NonNegative, about("Weight of a loss on the second difference of the actor's output along each rollout.")
-    ] = 0.05
+    ] = 0.2
     target_kl: Annotated[Positive, about("The learning rate adapts to keep each update near this KL divergence.")] = 0.02
     learning_rate: Annotated[Positive, about("The most that adapting to the KL divergence may reach.")] = 2e-3
     learning_rate_samples: Annotated[Positive, about("Samples after which that cap has halved.")] = 20e6
-    averaging_iterations: Annotated[Count, about("The exported actor averages the weights of about this many iterations.")] = 20
+    averaging_iterations: Annotated[Count, about("The exported actor averages the weights of about this many iterations.")] = 60
 
 
 class Settings(Section, frozen=True):
