@@ -71,9 +71,7 @@ def resumed_run(options: argparse.Namespace) -> runs.Run:
     }:
         changed.append("data")
     if changed:
-        raise UserError(
-            f"--resume cannot change the run's {' or '.join(changed)}. Leave that out, or start a new run."
-        )
+        raise UserError(f"--resume cannot change the run's {' or '.join(changed)}. Leave that out, or start a new run.")
     run.settings = settings
     return run
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.settings import TaskSettings
-from umilegs.envs.maths.algebra import uniform
+from umilegs.envs.maths.algebra import blend, uniform
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.physics.interface import SUBSTEPS
 from umilegs.envs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, Robot
@@ -32,7 +32,7 @@ def deliver(robot: Robot, motors: Motors, command: Tensor) -> tuple[Motors, Tens
         wanted = commands[2]
         for age in (1, 0):
             arrived = (substep + 1 + age * SUBSTEPS - delay_s / SUBSTEP_S).clamp(0, 1)
-            wanted = torch.lerp(wanted, commands[age], arrived)
+            wanted = blend(wanted, commands[age], arrived)
         arm_target = arm_target + (wanted[ARM].clamp(robot.arm_lower, robot.arm_upper) - arm_target).clamp(-reach, reach)
         targets.append(torch.cat([wanted[LEGS], arm_target]))
     return Motors(motors.delay_s, commands, arm_target), torch.stack(targets)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.settings import TaskSettings
-from umilegs.envs.maths.algebra import X, Y, chance, uniform, within
+from umilegs.envs.maths.algebra import X, Y, blend, chance, uniform, within
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.physics.interface import Physique
 from umilegs.envs.robot import ARM_JOINTS, JOINTS, LEG_JOINTS, LINKS, Robot
@@ -56,5 +56,5 @@ def disturb(now: Disturbances) -> Disturbances:
         push_w=torch.where(kick, within(now.push_size_n, 3) * (X + Y), now.push_w * (left_s > TICK_S / 2).float()),
         push_left_s=left_s,
         tool_force_goal_w=goal_w,
-        tool_force_w=torch.lerp(now.tool_force_w, goal_w, 0.05),
+        tool_force_w=blend(now.tool_force_w, goal_w, 0.05),
     )

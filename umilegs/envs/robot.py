@@ -82,9 +82,9 @@ class Robot:
         angle = joint_pos.reshape(-1, 1, 1)
         in_parent = fixed + by_cos * angle.cos() + by_sin * angle.sin()
         poses: dict[int, Tensor] = {}
-        for link, pose in zip(range(1, LINKS)[joints], in_parent, strict=True):
+        for link, pose in zip(range(1, LINKS)[joints], in_parent.split(1), strict=True):
             poses[link] = poses[self.parent[link]] @ pose if self.parent[link] else pose
-        return torch.stack(list(poses.values()))
+        return torch.cat(list(poses.values()))
 
     def tool_pose_b(self, link_poses_b: Tensor) -> Tensor:
         return link_poses_b[-1] @ self.tool_in_hand
@@ -103,7 +103,7 @@ class Robot:
         """The shortest shift that takes a wrist clear of the head and trunk. Shape (..., 3)."""
         zone = self.config.keep_out
         away = wrist_b - torch.minimum(wrist_b, torch.tensor([zone.front_m, 0, zone.top_m])) * (X + Z)
-        distance = length(away).unsqueeze(-1)
+        distance = length(away, keepdim=True)
         return away * ((zone.margin_m + extra_margin_m - distance).clamp(min=0.0) / distance)
 
     def foot_pos_b(self, link_poses_b: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from umilegs.configs.robot import TICK_S
-from umilegs.envs.maths.algebra import chance, minimum_jerk, quat_blend, within
+from umilegs.envs.maths.algebra import blend, chance, minimum_jerk, quat_blend, within
 from umilegs.envs.maths.kernel import Table, look_up
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.sensors import PREVIEW_S
@@ -37,9 +37,9 @@ def targets_at(table: Tensor | Table, script: Script, at_s: Tensor) -> tuple[Ten
     """Positions (times, 3) and quaternions (times, 4)."""
     ticks = script.ticks_played(at_s)
     row = script.first_row + ticks.floor()
-    pose = torch.lerp(look_up(table, row), look_up(table, row + 1), (ticks - ticks.floor())[:, None])
+    pose = blend(look_up(table, row), look_up(table, row + 1), (ticks - ticks.floor())[:, None])
     glided = minimum_jerk(at_s / script.glide_s)[:, None]
-    return torch.lerp(script.start_pos_w, pose[:, :3], glided), quat_blend(script.start_quat_w, pose[:, 3:7], glided)
+    return blend(script.start_pos_w, pose[:, :3], glided), quat_blend(script.start_quat_w, pose[:, 3:7], glided)
 
 
 def preview(table: Tensor | Table, script: Script, clock_error_s: Tensor) -> tuple[Script, Tensor, Tensor]:

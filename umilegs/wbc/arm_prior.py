@@ -8,6 +8,7 @@ from torch import Tensor
 
 from umilegs.configs.robot import TICK_S
 from umilegs.envs.maths.algebra import (
+    blend,
     capped,
     cross,
     length,
@@ -87,7 +88,7 @@ class ArmPrior:
         change, joint_accel = solve(jacobian_t @ jacobian_t.T + damping * torch.eye(ARM_JOINTS), pull).unbind(1)
         reach = robot.arm_slew_rad_s * TICK_S
         planned = (plan.joint_pos + change.clamp(-reach, reach)).clamp(self.lower, self.upper)
-        joint_accel = torch.lerp(plan.joint_accel, joint_accel.clamp(-60.0, 60.0), 0.55)
+        joint_accel = blend(plan.joint_accel, joint_accel.clamp(-60.0, 60.0), 0.55)
 
         link_forces = robot.mass[1:][ARM, None] * (joint_accel @ sweeps[:-1] - GRAVITY_W @ to_world)
         torque = (sweeps[:-1] * link_forces[:, None]).sum((0, 2)) + ROTOR_AND_LINK_INERTIA * joint_accel

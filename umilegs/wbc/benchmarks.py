@@ -126,6 +126,10 @@ def stock_iteration(trainer: Trainer, backend: str) -> Work:
 def training(settings: Settings, device: torch.device, seconds: float) -> Comparison:
     trainer = Trainer(overridden(settings, {"motions": {"generated": 512}}, "bench"), [], device)
     backend = "compiled" if device.type == "cuda" else "mujoco"
-    peer_is = "stock rsl_rl on our kernels" if backend == "compiled" else "stock rsl_rl and the same task in eager torch on mujoco.batch"
+    peer_is = (
+        "stock rsl_rl on our kernels"
+        if backend == "compiled"
+        else "stock rsl_rl and the same task in eager torch on mujoco.batch"
+    )
     samples = settings.ppo.robots * settings.ppo.rollout_ticks
     return race(trainer.iterate, stock_iteration(trainer, backend), samples, seconds, "samples a second", peer_is)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.settings import ControllerSettings
-from umilegs.envs.maths.algebra import matrix_turn, quat_to_matrix, unit
+from umilegs.envs.maths.algebra import blend, matrix_turn, quat_to_matrix, unit
 from umilegs.envs.maths.record import Record, joined, shaped
 from umilegs.envs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, Robot
 from umilegs.envs.sensors import PREVIEW_S, Readings
@@ -28,7 +28,7 @@ PAPER_AHEAD = torch.tensor([1, 2, 3, 10])
 
 
 class Memory(Record):
-    """All zeros before the first tick."""
+    """A row that starts with zero stands for the memory before the first tick."""
 
     started: Tensor = shaped()
     joint_pos: Tensor = shaped(JOINTS)
@@ -53,8 +53,8 @@ class WholeBodyController:
         self.estimator, self.arm_prior, self.gait_prior = Estimator(robot), ArmPrior(robot), GaitPrior(robot, settings.trot_hz)
         self.lower, self.upper = torch.cat([robot.lower[LEGS], robot.arm_lower]), torch.cat([robot.upper[LEGS], robot.arm_upper])
 
-    def observe(self, memory: Memory, readings: Readings) -> Observation:
-        robot, settings, is_first = self.robot, self.settings, memory.started < 0.5
+    def observe(self, memory_row: Tensor, readings: Readings) -> Observation:
+        robot, settings = self.robot, self.settings
         if settings.features == "no-preview":
             readings = readings.replace(
                 target_pos=readings.target_pos[:1].expand(len(PREVIEW_S), 3),
@@ -62,11 +62,19 @@ class WholeBodyController:
             )
         readings = readings.replace(elapsed_s=readings.elapsed_s.clamp(0.002, 0.1), target_quat=unit(readings.target_quat))
         poses_b = robot.link_poses_b(readings.joint_pos)
-        track, base = memory.track, as_reported(readings)
+        base = as_reported(readings)
+        first = Memory.zeros().replace(
+            started=torch.ones(()),
+            joint_pos=readings.joint_pos - readings.elapsed_s * readings.joint_vel,
+            command=robot.default_pose,
+            track=self.estimator.first(readings, base),
+            arm=self.arm_prior.first(readings.joint_pos),
+        )
+        memory = Memory.unpack(torch.where(memory_row[:1] > 0, memory_row, first.pack()))
+        track, arm, gait = memory.track, memory.arm, memory.gait
         if settings.estimator:
-            track, base = self.estimator.step(track, is_first, readings, poses_b)
+            track, base = self.estimator.step(track, readings, base, poses_b)
         tool_b, target_to_world = robot.tool_pose_b(poses_b)[:3], quat_to_matrix(readings.target_quat)
-        arm, gait = self.arm_prior.first(readings.joint_pos).where(is_first, memory.arm), memory.gait
         if settings.arm_prior:
             arm = self.arm_prior.step(arm, base, readings.joint_pos, readings.target_pos, readings.target_quat)
         if settings.gait_prior:
@@ -74,9 +82,8 @@ class WholeBodyController:
 
         # Differences of the encoders are quieter than the speeds that motors report, but half a tick late.
         differenced = (readings.joint_pos - memory.joint_pos) / readings.elapsed_s
-        joint_vel = torch.where(is_first, readings.joint_vel, torch.lerp(differenced, readings.joint_vel, 0.2))
-        command = torch.where(is_first, robot.default_pose, memory.command)
-        memory = Memory(torch.ones(()), readings.joint_pos, memory.action, command, track, arm, gait)
+        joint_vel = blend(differenced, readings.joint_vel, 0.2)
+        memory = memory.replace(joint_pos=readings.joint_pos, track=track, arm=arm, gait=gait)
         shift_b = (readings.target_pos - base.pos_w) @ base.to_world - tool_b[:, 3]
         target_b = base.to_world.T @ target_to_world
         if settings.features == "paper":
@@ -132,7 +139,7 @@ class WholeBodyController:
     def act(self, memory: Memory, action: Tensor) -> Memory:
         """The new memory's `command` holds the joint targets, within each joint's range and the arm's slew limit."""
         robot, settings, arm, gait = self.robot, self.settings, memory.arm, memory.gait
-        action = torch.lerp(action.clamp(-MOST_ACTION, MOST_ACTION), memory.action, settings.action_smoothing)
+        action = blend(action.clamp(-MOST_ACTION, MOST_ACTION), memory.action, settings.action_smoothing)
         legs, arm_command = (robot.default_pose + JOINT_ACTION_RAD * action[:JOINTS]).split([LEG_JOINTS, ARM_JOINTS])
         if settings.gait_prior:
             gait, stepping = self.gait_prior.command(gait, action[JOINTS], PACE_RESIDUAL * action[JOINTS + 1 :])

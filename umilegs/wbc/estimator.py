@@ -82,19 +82,19 @@ class Estimator:
     def __init__(self, robot: Robot) -> None:
         self.robot = robot
 
-    def step(self, track: Track, is_first: Tensor, readings: Readings, link_poses_b: Tensor) -> tuple[Track, Base]:
-        located = as_reported(readings)
-        located_imu_w = located.pos_w + located.to_world @ self.robot.imu_pos_b
-        track = self._first(readings, located.quat_w, located_imu_w).where(is_first, track)
+    def _located_imu_w(self, located: Base) -> Tensor:
+        return located.pos_w + located.to_world @ self.robot.imu_pos_b
+
+    def step(self, track: Track, readings: Readings, located: Base, link_poses_b: Tensor) -> tuple[Track, Base]:
         track, quat_w, to_world = self._reckon(track, readings, link_poses_b)
-        track = self._correct(track, readings, located.quat_w, located_imu_w, to_world)
+        track = self._correct(track, readings, located, to_world)
         lever_w, swing_w = torch.stack([self.robot.imu_pos_b, cross(readings.gyro, self.robot.imu_pos_b)]) @ to_world.T
         return track, Base(track.imu_pos_w - lever_w, quat_w, to_world, track.imu_vel_w - swing_w, readings.gyro)
 
-    def _first(self, readings: Readings, located_quat_w: Tensor, located_imu_w: Tensor) -> Track:
+    def first(self, readings: Readings, located: Base) -> Track:
         """The robot is taken to start at rest."""
-        attitude = unit(readings.imu_quat)
-        offset = quat_product(located_quat_w, quat_inverse(attitude))
+        attitude, located_imu_w = unit(readings.imu_quat), self._located_imu_w(located)
+        offset = quat_product(located.quat_w, quat_inverse(attitude))
         return Track.zeros().replace(
             imu_attitude=attitude,
             yaw_offset=2 * torch.atan2(offset[3], offset[0]),
@@ -145,14 +145,12 @@ class Estimator:
         )
         return track, quat_w, to_world
 
-    def _correct(
-        self, track: Track, readings: Readings, located_quat_w: Tensor, located_imu_w: Tensor, to_world: Tensor
-    ) -> Track:
+    def _correct(self, track: Track, readings: Readings, located: Base, to_world: Tensor) -> Track:
         age_s, dt = readings.pose_age_s, readings.elapsed_s
         then_pos_w, then_attitude = sample_history(track.ages_s, track.past, age_s).split([3, 4])
-        miss_w = located_imu_w - track.jump_w - then_pos_w
+        miss_w = self._located_imu_w(located) - track.jump_w - then_pos_w
         then_quat_w = track.replace(yaw_offset=track.yaw_offset + track.jump_yaw).in_world(then_attitude)
-        turn_w = turn_between(then_quat_w, located_quat_w)
+        turn_w = turn_between(then_quat_w, located.quat_w)
 
         gap_s = (track.last_used_age_s - age_s).clamp(0.0, 2.0)
         transition = torch.eye(3) + gap_s * _SHIFT + gap_s**2 / 2 * (_SHIFT @ _SHIFT)

@@ -30,7 +30,7 @@ class ControllerGraph(torch.nn.Module):
         self.controller, self.actor = controller, actor
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        seen = self.controller.observe(Memory.unpack(inputs[-1]), Readings(*inputs[:-1]))
+        seen = self.controller.observe(inputs[-1], Readings(*inputs[:-1]))
         memory = self.controller.act(seen.memory, self.actor(seen.features[None])[0])
         base_pose_w = torch.cat([seen.base.to_world, seen.base.pos_w[:, None]], 1)
         poses = (torch.cat([pose, torch.eye(4)[3:]]) for pose in (base_pose_w, seen.tool_pose_w))

@@ -64,7 +64,7 @@ class Fleet:
     ) -> tuple[Tensor, ...]:
         before = World(TaskState.unpack(task), RobotState.unpack(previous), Physique.unpack(physique))
         tick = self.task.advance(table, before, RobotState.unpack(state), Assignment.unpack(assignment))
-        seen = self.controller.observe(Memory.unpack(torch.where(tick.ended, 0.0, memory)), tick.readings)
+        seen = self.controller.observe(torch.where(tick.ended, 0.0, memory), tick.readings)
         trotting = self.settings.reward.trotting * torch.where(tick.ended, 0.0, seen.memory.gait.trot)
         outcome: Outcome = tick.outcome.replace(reward=tick.outcome.reward * (1 - trotting))
         critic = joined(seen.features, tick.privileged.clamp(-MOST_FEATURE, MOST_FEATURE))

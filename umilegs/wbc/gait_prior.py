@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from umilegs.envs.maths.algebra import X, Y, Z, beyond, capped, cross, heading_frame, length, pointing_heading, skew
+from umilegs.envs.maths.algebra import X, Y, Z, beyond, blend, capped, cross, heading_frame, length, pointing_heading, skew
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.robot import GRAVITY_W, LEG_JOINTS, LEGS, Robot
 from umilegs.wbc.estimator import Base
@@ -85,23 +85,25 @@ class GaitPrior:
         return gait.replace(
             phase=phase - phase.floor(),
             need=(length(torch.cat([shift, turn[None] / 4, stumble_m])) / 0.025).clamp(max=1.6),
-            pace=torch.lerp(gait.pace, wanted_pace, 0.23),
+            pace=blend(gait.pace, wanted_pace, 0.23),
             surplus_m_s=(vel_h - gait.pace).clamp(-0.8, 0.8) * (X + Y),
             capture_m=capture_m,
             stumble_m=stumble_m,
-            bow=torch.lerp(gait.bow, ((LOW_WRIST_M - base.pos_w[2] - wrist_h[2]) / 0.2).clamp(0.0, 1.0), 0.08),
+            bow=blend(gait.bow, ((LOW_WRIST_M - base.pos_w[2] - wrist_h[2]) / 0.2).clamp(0.0, 1.0), 0.08),
             steadying_m=self.lift_per_spin @ base.spin_b.clamp(-2.0, 2.0) + self.lift_per_tilt @ base.to_world[2],
-            load_n=torch.lerp(gait.load_n, self.quarter_weight_n * (1 + self.load_per_lean @ lean_b), 0.15),
+            load_n=blend(gait.load_n, self.quarter_weight_n * (1 + self.load_per_lean @ lean_b), 0.15),
         )
 
     def command(self, gait: Gait, urge: Tensor, extra_pace: Tensor) -> tuple[Gait, Tensor]:
         """Offsets of the leg joints. With `urge` the network starts or holds back the trot."""
         haste = 0.15 + (7 * length(gait.stumble_m)).clamp(max=0.28)
-        trot = torch.lerp(gait.trot, (gait.need - 0.3 + urge).clamp(0.0, 1.0), haste)
+        trot = blend(gait.trot, (gait.need - 0.3 + urge).clamp(0.0, 1.0), haste)
         rise, swing, unload = (2 * math.pi * gait.phase + PHASE_LEADS_RAD).sin()[:, None] * DIAGONALS
         raised = (1 + rise) / 2
         lift_m = trot * LIFT_M * raised**3 + BOW_M * gait.bow * self.is_front + gait.steadying_m
         stride_b = swing[:, None] * (self.strides @ (gait.pace + extra_pace))
-        foot_shift_b = trot * (stride_b + CATCH_S * (gait.surplus_m_s - extra_pace)) + raised[:, None] * gait.stumble_m + lift_m[:, None] * Z
+        foot_shift_b = (
+            trot * (stride_b + CATCH_S * (gait.surplus_m_s - extra_pace)) + raised[:, None] * gait.stumble_m + lift_m[:, None] * Z
+        )
         load_n = gait.load_n * (1 - UNLOADING * trot * unload)
         return gait.replace(trot=trot), self.joints_per_foot_shift @ foot_shift_b.flatten() + self.joints_per_load @ load_n

@@ -1,5 +1,6 @@
 """Open and run an exported controller. This is all that the robot needs, so it imports neither torch nor MuJoCo."""
 
+import math
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -111,9 +112,9 @@ class Controller:
         for name, value in inputs.items():
             if value.shape != self._shapes[name]:
                 raise UserError(f"{name} has shape {value.shape}. Pass shape {self._shapes[name]}.")
-            if not np.isfinite(value).all():
+            if not math.isfinite(np.vdot(value, value)):
                 raise UserError(f"{name} is not finite. Check where it comes from.")
-            if name.endswith("quat") and (abs(np.square(value).sum(-1) - 1) > 0.1).any():
+            if name.endswith("quat") and abs(np.vecdot(value, value) - 1).max() > 0.1:
                 raise UserError(f"{name} is not of unit length. Pass a normalised wxyz quaternion.")
         if inputs["pose_age_s"] < -0.1:
             raise UserError("pose_time is in the future. Give it on the same clock as time.")

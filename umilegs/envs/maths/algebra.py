@@ -19,7 +19,8 @@ _QUAT_TO_MATRIX = torch.einsum("ajm,mbi,b->abij", _QUAT_PRODUCT, _QUAT_PRODUCT, 
 
 
 def _bilinear(a: Tensor, b: Tensor, table: Tensor) -> Tensor:
-    return (a.unsqueeze(-1) * b.unsqueeze(-2)).flatten(-2) @ table.reshape(a.shape[-1] * b.shape[-1], -1)
+    linear = (a @ table.flatten(1)).unflatten(-1, (b.shape[-1], -1))
+    return b @ linear if b.ndim == 1 or a.ndim == 1 else (b.unsqueeze(-2) @ linear).squeeze(-2)
 
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
@@ -31,22 +32,27 @@ def skew(a: Tensor) -> Tensor:
     return (a @ _CROSS.mT.reshape(3, 9)).unflatten(-1, (3, 3))
 
 
-def length(a: Tensor) -> Tensor:
+def length(a: Tensor, keepdim: bool = False, least: float = 1e-7) -> Tensor:
     """Never zero, so that it is safe to divide by."""
-    return (a * a).sum(-1).clamp(min=1e-14).sqrt()
+    return torch.linalg.vector_norm(a, dim=-1, keepdim=keepdim).clamp(min=least)
 
 
 def unit(a: Tensor) -> Tensor:
-    return a / length(a).unsqueeze(-1)
+    return a / length(a, keepdim=True)
 
 
 def capped(a: Tensor, longest: float) -> Tensor:
-    return a * (longest / length(a).clamp(min=longest)).unsqueeze(-1)
+    return a * longest / length(a, keepdim=True, least=longest)
 
 
 def beyond(a: Tensor, free: float | Tensor) -> Tensor:
     """The signed part of `a` outside ±`free`."""
     return a - a.clamp(-free, free)  # type: ignore[arg-type]
+
+
+def blend(start: Tensor, end: Tensor, share: Tensor | float) -> Tensor:
+    """As torch.lerp, which takes three times as many nodes in an ONNX graph."""
+    return start + share * (end - start)
 
 
 def minimum_jerk(progress: Tensor) -> Tensor:
@@ -67,12 +73,12 @@ def quat_to_matrix(quat: Tensor) -> Tensor:
 
 
 def quat_from_rotvec(rotvec: Tensor) -> Tensor:
-    angle = length(rotvec).unsqueeze(-1)
+    angle = length(rotvec, keepdim=True)
     return torch.cat([(angle / 2).cos(), rotvec * ((angle / 2).sin() / angle)], -1)
 
 
 def quat_from_yaw(yaw: Tensor) -> Tensor:
-    return (yaw / 2).cos() * IDENTITY_QUAT + (yaw / 2).sin() * torch.tensor([0.0, 0, 0, 1])
+    return (yaw / 2).cos() * IDENTITY_QUAT + (yaw / 2).sin() * torch.eye(4)[3]
 
 
 def turned(quat: Tensor, rotvec_local: Tensor) -> Tensor:
@@ -84,7 +90,7 @@ def same_sign(quat: Tensor, reference: Tensor) -> Tensor:
 
 
 def quat_blend(start: Tensor, end: Tensor, share: Tensor | float) -> Tensor:
-    return unit(start + share * (same_sign(end, start) - start))
+    return unit(blend(start, same_sign(end, start), share))
 
 
 def turn_between(start: Tensor, end: Tensor) -> Tensor:

@@ -65,4 +65,5 @@ class Record:
         return type(self)(**vars(self) | changes)
 
     def where(self, condition: Tensor, otherwise: Self) -> Self:
-        return self.unpack(torch.where(condition, self.pack(), otherwise.pack()))
+        """This record where `condition` holds, and `otherwise` elsewhere. Tensors have a method of the same name."""
+        return type(self)(*(a.where(condition, b) for a, b in zip(vars(self).values(), vars(otherwise).values(), strict=True)))

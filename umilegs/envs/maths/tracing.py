@@ -91,7 +91,6 @@ ELEMENTWISE: dict[str, Callable[..., Scalar]] = {
     "div": lambda a, b: multiply(a, 1 / evaluated(b)),
     "reciprocal": lambda a: 1 / evaluated(a),
     "pow": lambda a, power: functools.reduce(multiply, [a] * power),
-    "lerp": lambda a, b, share: add(a, multiply(share, add(b, negate(a)))),
     "where": select,
     "minimum": minimum,
     "maximum": maximum,
@@ -201,6 +200,8 @@ class Tracer(TorchDispatchMode):
             return reduce(REDUCTIONS[name], *args)
         if name in REARRANGEMENTS:
             return rearrange(func, *args)
+        if name == "linalg_vector_norm" and args[1] == 2:
+            return map_elements(ELEMENTWISE["sqrt"], [reduce(add, map_elements(multiply, args[:1] * 2), *args[2:])])
         if name == "_to_copy" and args[0].dtype == torch.bool:
             return map_elements(select, (args[0], 1.0, 0.0))
         raise NotImplementedError(f"{func} cannot be traced into a kernel: add it to {__name__}")
