@@ -42,7 +42,7 @@ def tool_gap_m(robot, ours, truth):
 
 
 def test_free_flight(robot, compiled):
-    ours, truth = after_two_seconds(robot, compiled, height_m=50, sway_rad=0.3)
+    ours, truth = after_two_seconds(robot, compiled, height_m=50, sway_rad=0.15)  # Any more and the feet meet
     assert (ours.joint_pos - truth.joint_pos).abs().max() < 1e-4
     assert (ours.base_quat_w - truth.base_quat_w).abs().max() < 5e-5
     assert (ours.joint_torque - truth.joint_torque).abs().max() < 1e-2

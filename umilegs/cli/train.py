@@ -87,8 +87,8 @@ def progress_bar(console: Console) -> Iterator[Callable[[runs.Progress], None]]:
             nonlocal printed_s
             figures, (minutes, seconds) = now.figures, divmod(round(now.seconds_left), 60)
             text = (
-                f"{figures['position_cm']:.2f} cm  {figures['orientation_deg']:.2f} deg  {figures['falls_per_minute']:.1f} falls/min  "
-                f"{now.samples / 1e6:.1f}M samples  {minutes}:{seconds:02} left"
+                f"{figures['position_cm']:.2f} cm  {figures['orientation_deg']:.2f} deg  "
+                f"{figures['falls_per_minute']:.1f} falls/min  {now.samples / 1e6:.1f}M samples  {minutes}:{seconds:02} left"
             )
             bar.update(task, description=text, completed=now.seconds / (now.seconds + now.seconds_left))
             if not console.is_terminal and (now.seconds - printed_s >= PLAIN_LINE_SECONDS or now.seconds_left == 0):

@@ -71,7 +71,7 @@ def choose_episodes(
     motions = (
         f"{len(unseen)} held-out recording(s)"
         if unseen
-        else f"{len(recorded)} recording(s) that it was trained on, so not held out"
+        else f"{len(recorded)} recording(s) that it was trained on"
     )
     return lay_on_surfaces(shuffled, count, settings.motions.surface_height_m, seed), motions, bool(unseen)
 

@@ -5,6 +5,7 @@ import gc
 import importlib
 from collections.abc import Callable, Iterator
 from types import ModuleType
+from typing import Any
 
 import drjit as dr
 import torch

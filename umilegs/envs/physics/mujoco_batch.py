@@ -29,6 +29,9 @@ def write_physique(robot: Robot, physique: Physique, field: Any) -> None:
 class MujocoPhysics:
     def __init__(self, robot: Robot, robots: int) -> None:
         self.robot, self.batch = robot, Batch(robot.model, robots, torch.get_num_threads())
+        log = mujoco.MjLogConfig.get()
+        log.logto_file = log.logto_console = False  # Blow-ups are counted instead
+        log.set()
         self.physique = torch.zeros(robots, Physique.width())
         for output in ("actuator_force", "sensordata", "xipos", "site_xpos"):
             self.batch.bind(output)
