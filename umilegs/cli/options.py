@@ -52,6 +52,7 @@ def add_settings(parser: Parser, section: type, title: str, prefix: str = "") ->
             dest=SETTING + prefix + field.name,
             default=argparse.SUPPRESS,
             nargs="+" if is_several else None,
+            type=float if isinstance(kind, inspect.FloatType | inspect.TupleType) else str,
             choices=getattr(kind, "values", None),
             metavar=None
             if isinstance(kind, inspect.LiteralType)
