@@ -141,7 +141,7 @@ def test_without_llvm_it_says_so_and_trains_on_recordings_in_mujoco(outside_data
         command, env=os.environ | {"DRJIT_LIBLLVM_PATH": "missing.so"}, capture_output=True, text=True, check=True
     )
     result = json.loads(done.stdout)
-    assert sum("LLVM" in line for line in done.stderr.splitlines()) == 1
+    assert sum("finds no LLVM" in line for line in done.stderr.splitlines()) == 1
     training = umilegs.load_controller(result["controller"]).description.training
     assert training.settings["backend"] == "mujoco" and len(training.recordings) == 2
     assert result["motions"] == "1 held-out recording(s)"

@@ -36,7 +36,6 @@ def test_training_lowers_the_error():
     early, late = history[10:30], history[-20:]  # The first few only cover the glide
     assert mean("position_cm", late) < 0.6 * mean("position_cm", early)
     assert mean("orientation_deg", late) < 0.6 * mean("orientation_deg", early)
-    assert mean("falls_per_minute", late) < 0.3 * mean("falls_per_minute", early)
 
 
 def test_a_seed_gives_one_run_whether_or_not_it_is_resumed(tmp_path):

@@ -68,11 +68,7 @@ def choose_episodes(
         for start_s in np.arange(0, episode.duration_s - length_s / 2, length_s)
     ]
     shuffled = [pieces[i] for i in np.random.default_rng(seed).permutation(len(pieces))]
-    motions = (
-        f"{len(unseen)} held-out recording(s)"
-        if unseen
-        else f"{len(recorded)} recording(s) that it was trained on"
-    )
+    motions = f"{len(unseen)} held-out recording(s)" if unseen else f"{len(recorded)} recording(s) that it was trained on"
     return lay_on_surfaces(shuffled, count, settings.motions.surface_height_m, seed), motions, bool(unseen)
 
 
@@ -91,7 +87,7 @@ def reasons_to_fail(mujoco: Figures, training: Figures, sweep: dict[int, Figures
     if error_cm > MOST_TRANSFER_RATIO * training.position_cm.mean + TRANSFER_SLACK_CM:
         reasons.append(f"it does not transfer: {error_cm:.2f} cm in MuJoCo, against {training.position_cm.mean:.2f} in training")
     reasons += [
-        f"it survives {figures.survival_percent:.0f}% of episodes at {delay_ms} ms of motor delay, under {LEAST_SWEEP_SURVIVAL_PERCENT}%"
+        f"it survives {figures.survival_percent:.0f}% at {delay_ms} ms of motor delay, under {LEAST_SWEEP_SURVIVAL_PERCENT}%"
         for delay_ms, figures in sweep.items()
         if delay_ms <= EXPECTED_DELAY_MS and figures.survival_percent < LEAST_SWEEP_SURVIVAL_PERCENT
     ]

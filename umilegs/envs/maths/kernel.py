@@ -17,7 +17,6 @@ Batched = Callable[..., tuple[Tensor, ...]]
 
 
 def can_compile(device: torch.device) -> bool:
-    dr.set_log_level(dr.LogLevel.Error)  # The command says what is missing, in one line
     return bool(dr.has_backend(dr.JitBackend.CUDA if device.type == "cuda" else dr.JitBackend.LLVM))
 
 
