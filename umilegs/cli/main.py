@@ -14,7 +14,7 @@ from umilegs.cli.options import build_parser
 from umilegs.errors import UserError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-INSTALL = "pip install 'umilegs[train] @ PATH_OR_GIT_URL', with the source that umilegs came from"
+INSTALL = "pip install '.[train]' in a clone of umilegs"
 
 
 def run(arguments: Sequence[str]) -> tuple[Any, int]:
