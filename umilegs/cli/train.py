@@ -18,7 +18,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from umilegs.cli.check import check_and_report, named_controller
 from umilegs.cli.hardware import choose_device, with_usable_backend
 from umilegs.cli.options import given_settings
-from umilegs.configs.recipes import default_recipe, fine_tuning, overridden, recipe_settings, require_consistent, with_file
+from umilegs.configs.recipes import default_recipe, fine_tuning, overridden, read_changes, recipe_settings, require_consistent
 from umilegs.configs.settings import Settings
 from umilegs.errors import UserError
 from umilegs.trajectories.readers import read_episodes, split_held_out
@@ -31,24 +31,30 @@ MAY_CHANGE_ON_RESUME = ("minutes", "iterations", "checkpoint_seconds", "device")
 PLAIN_LINE_SECONDS = 20
 
 
-def with_overrides(settings: Settings, options: argparse.Namespace) -> Settings:
-    settings = with_file(settings, options.config) if options.config else settings
-    settings = overridden(settings, given_settings(options), "on the command line")
-    require_consistent(settings)
-    return settings
+def overrides(options: argparse.Namespace) -> Callable[[Settings], Settings]:
+    """Lays the config file over some settings, and the options over that."""
+    in_file = read_changes(options.config) if options.config else {}
+
+    def with_overrides(settings: Settings) -> Settings:
+        settings = overridden(overridden(settings, in_file, str(options.config)), given_settings(options), "on the command line")
+        require_consistent(settings)
+        return settings
+
+    return with_overrides
 
 
 def new_run(options: argparse.Namespace) -> runs.Run:
     folder = options.out or RUNS / time.strftime("%Y%m%d-%H%M%S")
     runs.require_unused(folder)
-    device = choose_device(with_overrides(Settings(), options).device)
+    with_overrides = overrides(options)
+    device = choose_device(with_overrides(Settings()).device)
     settings = recipe_settings(options.recipe or default_recipe(device.type))
-    run = runs.Run(folder, with_overrides(settings, options))
+    run = runs.Run(folder, with_overrides(settings))
     if options.start:
         parent = named_controller(options.start)
         run.ancestry, run.first_networks = parent.description.training, stored_networks(parent)
         inherited = fine_tuning(settings, overridden(Settings(), run.ancestry.settings, str(parent.path)))
-        run.settings = with_overrides(inherited, options)
+        run.settings = with_overrides(inherited)
         if (run.settings.controller, run.settings.ppo.critic_hidden) != (inherited.controller, inherited.ppo.critic_hidden):
             raise UserError("--from keeps the controller's own make-up. Leave out the controller settings and ppo.critic_hidden.")
     if options.data:
@@ -59,7 +65,7 @@ def new_run(options: argparse.Namespace) -> runs.Run:
 def resumed_run(options: argparse.Namespace) -> runs.Run:
     latest = max(RUNS.glob(f"*/{runs.CHECKPOINT}"), key=lambda path: path.stat().st_mtime, default=RUNS / runs.CHECKPOINT)
     run = runs.reopen(options.out or latest.parent)
-    settings = with_overrides(run.settings, options)
+    settings = overrides(options)(run.settings)
     # Repeating the first command with --resume added is fine, so only a real change is refused.
     changed = [
         n

@@ -109,7 +109,7 @@ def fine_tuning(recipe: Settings, parent: Settings) -> Settings:
     return overridden(recipe, inherited | {"ppo": ppo | {"target_kl": 0.01, "learning_rate": 2e-4}}, "--from")
 
 
-def with_file(settings: Settings, path: Path) -> Settings:
+def read_changes(path: Path) -> dict[str, Any]:
     content = read_limited(path, 2**20)
     try:
         changes = tomllib.loads(content.decode("utf-8-sig"))
@@ -117,7 +117,7 @@ def with_file(settings: Settings, path: Path) -> Settings:
         raise UserError(f"{path} is not a TOML file: {error}. See settings.toml in any run for the layout.") from None
     if (version := changes.pop("format", SETTINGS_FORMAT)) != SETTINGS_FORMAT:
         raise UserError(f"{path} has settings format {version}, and this umilegs reads {SETTINGS_FORMAT}. Upgrade umilegs.")
-    return overridden(settings, changes, str(path))
+    return changes
 
 
 def as_toml(settings: Settings) -> bytes:

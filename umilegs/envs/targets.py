@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from umilegs.configs.robot import TICK_S
-from umilegs.envs.maths.algebra import blend, chance, minimum_jerk, quat_blend, within
+from umilegs.envs.maths.algebra import blend, chance, quat_blend, within
 from umilegs.envs.maths.kernel import Table, look_up
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.sensors import PREVIEW_S
+from umilegs.trajectories.episode import minimum_jerk
 
 SHORTEST_PREVIEW_S = 0.15
 REVISION_M_S = 0.08  # How fast a remote policy's plan strays from what it will really ask for
@@ -38,7 +39,7 @@ def targets_at(table: Tensor | Table, script: Script, at_s: Tensor) -> tuple[Ten
     ticks = script.ticks_played(at_s)
     row = script.first_row + ticks.floor()
     pose = blend(look_up(table, row), look_up(table, row + 1), (ticks - ticks.floor())[:, None])
-    glided = minimum_jerk(at_s / script.glide_s)[:, None]
+    glided = minimum_jerk((at_s / script.glide_s).clamp(0.0, 1.0))[:, None]
     return blend(script.start_pos_w, pose[:, :3], glided), quat_blend(script.start_quat_w, pose[:, 3:7], glided)
 
 

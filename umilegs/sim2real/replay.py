@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from umilegs.configs.robot import TICK_S
-from umilegs.envs.maths.algebra import minimum_jerk, pointing_heading, quat_blend, quat_to_matrix
+from umilegs.envs.maths.algebra import pointing_heading, quat_blend, quat_to_matrix
 from umilegs.envs.robot import Robot
 from umilegs.envs.task import GLIDE_S, LOST_M, SCORED_FROM_S
 from umilegs.sim2real.simulated_robot import SimulatedRobot
-from umilegs.trajectories.episode import Episode, Floats, with_continuous_sign
+from umilegs.trajectories.episode import Episode, Floats, minimum_jerk, with_continuous_sign
 from umilegs.wbc.figures import COLUMNS, Trial
 from umilegs.wbc.loading import Controller, load_controller
 
@@ -29,7 +29,7 @@ class Replay:
 def with_glide(episode: Episode, pos_w: Floats, quat_w: Floats) -> Episode:
     """Glide from a pose to the episode's first, wait there, then play it."""
     times_s = np.arange(0, SCORED_FROM_S - TICK_S / 2, TICK_S)
-    share = minimum_jerk(torch.tensor(times_s / GLIDE_S))[:, None]
+    share = minimum_jerk(torch.tensor(times_s / GLIDE_S).clamp(max=1))[:, None]
     pos = pos_w + share.numpy() * (episode.tool_pos_w[0] - pos_w)
     quat = quat_blend(torch.tensor(quat_w), torch.tensor(episode.tool_quat_w[0]), share).numpy()
     quats = with_continuous_sign(np.r_[quat, episode.tool_quat_w])

@@ -28,7 +28,7 @@ STEPS_PER_TICK = round(TICK_S / STEP_S)
 LOCALISERS = {"mocap": (0.01, sensors.MOCAP_NOISE_M), "iphone": (0.14, sensors.PHONE_NOISE_M)}  # Latency and noise
 
 
-def turned(quat: Floats, rotvec_local: Floats) -> Floats:
+def integrated(quat: Floats, rotvec_local: Floats) -> Floats:
     result = np.array(quat, float)
     mujoco.mju_quatIntegrate(result, rotvec_local, 1)
     return result
@@ -53,7 +53,7 @@ class SimulatedRobot:
         self.gyro_bias, self.accel_bias, self.tilt_bias = rng.normal(
             0, [[sensors.GYRO_BIAS], [sensors.ACCEL_BIAS], [sensors.TILT_BIAS]], (3, 3)
         )
-        self.imu_yaw = turned(np.eye(4)[0], np.array([0, 0, rng.uniform(-np.pi, np.pi)]))
+        self.imu_yaw = integrated(np.eye(4)[0], np.array([0, 0, rng.uniform(-np.pi, np.pi)]))
         self.foot_gain = rng.uniform(0.7, 1.3, 4)
         self.arm_range, self.arm_reach = (robot.arm_lower.numpy(), robot.arm_upper.numpy()), robot.arm_slew_rad_s.numpy() * STEP_S
         self.tool, self.gyro, self.accel = self.data.site("tool"), self.data.sensor("gyro").data, self.data.sensor("accel").data
@@ -90,10 +90,10 @@ class SimulatedRobot:
             "joint_vel": noise(data.qvel[6:], sensors.JOINT_VEL_NOISE)[self.to_controller],
             "gyro": noise(self.gyro + self.gyro_bias, sensors.GYRO_NOISE),
             "accel": noise(self.mean_accel + self.accel_bias, sensors.ACCEL_NOISE),
-            "imu_quat": turned(attitude, noise(self.tilt_bias, sensors.ATTITUDE_NOISE)),
+            "imu_quat": integrated(attitude, noise(self.tilt_bias, sensors.ATTITUDE_NOISE)),
             "foot_force": noise(self.foot_gain * [force[0] for force in self.feet], sensors.FOOT_FORCE_NOISE).clip(0),
             "base_pos": noise(pose[:3], self.pose_noise_m),
-            "base_quat": turned(pose[3:], noise(0, 2 * self.pose_noise_m, 3)),
+            "base_quat": integrated(pose[3:], noise(0, 2 * self.pose_noise_m, 3)),
             "pose_time": time_s - self.latency_s,
         }
 

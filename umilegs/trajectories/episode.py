@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,6 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.floating]
 LEVEL_TOOL_WXYZ = (0.5, -0.5, 0.5, -0.5)  # UMI's tool frame, held level and pointing along world x
 LOWEST_TOOL_M = 0.03  # Any lower and the fingers' own thickness is in the surface
+
+
+def minimum_jerk(share: Any) -> Any:
+    """From 0 to 1 as `share` goes from 0 to 1, at rest at both ends. It takes arrays and tensors alike."""
+    return share**3 * (10 + share * (6 * share - 15))
 
 
 def with_continuous_sign(quat: Floats) -> Floats:

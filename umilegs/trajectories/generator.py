@@ -7,11 +7,11 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from umilegs.configs.robot import TICK_S
-from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, LOWEST_TOOL_M, Episode, Floats, with_continuous_sign
+from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, LOWEST_TOOL_M, Episode, Floats, minimum_jerk, with_continuous_sign
 
 DURATION_S = 14.0
 TIMES_S = np.arange(round(DURATION_S / TICK_S) + 1) * TICK_S
-WRIST_TO_TOOL_M = 0.3
+WRIST_TO_TOOL_M, BODY_BEHIND_TOOL_M = 0.3, 0.7
 WRIST_HEIGHT_M = (0.14, 0.78)
 X, Y, Z, ROLL, PITCH, YAW = range(6)  # A hand pose. Positive pitch points the fingers down
 
@@ -79,21 +79,23 @@ def played(start: Floats, next_moves: Callable[[Floats], list[Move]]) -> Floats:
             ends_s.append(ends_s[-1] + seconds)
             poses.append(pose)
     index, share = np.divmod(np.interp(TIMES_S, ends_s, np.arange(len(ends_s))), 1)
-    eased = share**3 * (10 + share * (6 * share - 15))
-    return np.array(poses)[index.astype(int)] + eased[:, None] * np.diff(poses, axis=0)[index.astype(int)]
+    return np.array(poses)[index.astype(int)] + minimum_jerk(share)[:, None] * np.diff(poses, axis=0)[index.astype(int)]
 
 
 def walk(rng: Generator) -> Floats:
     """Where the hand's rest point goes, as x, y and heading: forward, backward, sideways and turning."""
+    # A person turns about a point behind their hand; a knob turns about the hand, and a door about a point beyond it.
+    pivot_behind_m = rng.uniform(0.3, 0.8) if rng.random() < 0.6 else rng.uniform(-0.3, 0.3)
 
     def next_pace(_: Floats) -> list[Move]:
-        pace = rng.uniform([-0.45, -0.35, -0.7], [0.85, 0.35, 0.7]) * (rng.random(3) < [0.7, 0.4, 0.45])
+        pace = rng.uniform([-0.8, -0.55, -0.95], [0.9, 0.55, 0.95]) * (rng.random(3) < [0.65, 0.4, 0.45])
+        body_sideways_m_s = pace[1] + (pivot_behind_m - BODY_BEHIND_TOOL_M) * pace[2]
+        pace /= max(1, np.hypot(pace[0] / 0.9, body_sideways_m_s / 0.55))
         return [(rng.uniform(0.8, 3), pace), (rng.uniform(0.1, 2), pace)]
 
     forward, sideways, turning = played(np.zeros(3), next_pace).T * TICK_S
     heading = np.cumsum(turning)
-    # The person turns about a point behind their hand.
-    place = np.cumsum((forward + 1j * (sideways + rng.uniform(0.3, 0.8) * turning)) * np.exp(1j * heading))
+    place = np.cumsum((forward + 1j * (sideways + pivot_behind_m * turning)) * np.exp(1j * heading))
     return np.stack([place.real, place.imag, heading], 1)
 
 
@@ -109,8 +111,8 @@ def unsteadiness(rng: Generator) -> Floats:
 HAND_MOVES = (reach, wipe, push, toss, hold)
 # Each kind's share of the episodes, how often it uses each hand move, and whether it walks.
 KINDS = {
-    "reach": (0.35, (0.75, 0.25, 0, 0, 0), False),
-    "carry": (0.35, (0.45, 0, 0, 0, 0.55), True),
+    "reach": (0.3, (0.75, 0.25, 0, 0, 0), False),
+    "carry": (0.4, (0.45, 0, 0, 0, 0.55), True),
     "push": (0.1, (0.4, 0, 0.6, 0, 0), False),
     "toss": (0.2, (0.3, 0, 0, 0.7, 0), False),
 }

@@ -1,4 +1,4 @@
-"""Play whole episodes in the training simulator, calmly and under motion capture, with the actor's mean action."""
+"""Play whole episodes in the training simulator, with the actor's mean action. Roughness 0 is calm, under motion capture."""
 
 import numpy as np
 import torch
@@ -32,22 +32,21 @@ def examine(
     episodes: list[Episode],
     seed: int,
     roughness: float = 0,
-    device: torch.device = CPU,
 ) -> list[Trial]:
     torch.manual_seed(seed)
-    motions = Motions(episodes, np.ones(len(episodes)), device)
+    motions = Motions(episodes, np.ones(len(episodes)), CPU)
     fleet = Fleet(robot, settings, motions, len(episodes))
     assigned = Assignment.unpack(fleet.assignments)
     assigned.first_row[:], assigned.last_row[:] = motions.first_rows, motions.last_rows
     assigned.is_exam[:], assigned.roughness[:] = 1, roughness
     observations = fleet.restart()
-    actor = restored_actor(observations, settings, networks).to(device)
+    actor = restored_actor(observations, settings, networks)
     rows = []
     for _ in range(int((SCORED_FROM_S + max(episode.duration_s for episode in episodes)) / TICK_S) + 3):
         observations, outcome = fleet.step(actor(observations["actor"]))
         rows.append(outcome)
     trials = []
-    for outcomes in map(Outcome.unpack, torch.stack(rows, 1).cpu()):
+    for outcomes in map(Outcome.unpack, torch.stack(rows, 1)):
         last = int((outcomes.fell + outcomes.timed_out).argmax())
         ticks = torch.stack([getattr(outcomes, column) for column in COLUMNS], 1)[: last + 1]
         trials.append(Trial(ticks[outcomes.playing[: last + 1] > 0].numpy(), "fell" if outcomes.fell[last] else None))

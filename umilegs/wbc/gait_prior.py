@@ -16,7 +16,7 @@ from umilegs.wbc.estimator import Base
 LOOK_AHEAD = torch.tensor([0, 0, 0, 0, 0, 0, 0.12, 0.12, 0.38, 0.38, 0])  # Weights of the previewed targets
 SLACK = torch.tensor([0.09, 0.22, 0.7])  # Forward and sideways metres, and radians, that the arm covers unaided
 FOOTPRINT_M = torch.tensor([0.13, 0.1])  # A capture point beyond this is a stumble
-FASTEST_PACE = torch.tensor([0.95, 0.4, 1.1])
+FASTEST_PACE = torch.tensor([0.95, 0.55, 1.3])
 CROWDING_MARGIN_M = 0.02
 LOW_WRIST_M, BOW_M = 0.32, 0.08
 

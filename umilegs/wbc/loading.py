@@ -112,9 +112,10 @@ class Controller:
         for name, value in inputs.items():
             if value.shape != self._shapes[name]:
                 raise UserError(f"{name} has shape {value.shape}. Pass shape {self._shapes[name]}.")
-            if not math.isfinite(np.vdot(value, value)):
+            numbers = value.ravel().tolist()  # For so few, plain Python is quicker than NumPy
+            if not math.isfinite(sum(numbers)):
                 raise UserError(f"{name} is not finite. Check where it comes from.")
-            if name.endswith("quat") and abs(np.vecdot(value, value) - 1).max() > 0.1:
+            if name.endswith("quat") and any(abs(math.hypot(*numbers[i : i + 4]) - 1) > 0.05 for i in range(0, len(numbers), 4)):
                 raise UserError(f"{name} is not of unit length. Pass a normalised wxyz quaternion.")
         if inputs["pose_age_s"] < -0.1:
             raise UserError("pose_time is in the future. Give it on the same clock as time.")

@@ -55,11 +55,6 @@ def blend(start: Tensor, end: Tensor, share: Tensor | float) -> Tensor:
     return start + share * (end - start)
 
 
-def minimum_jerk(progress: Tensor) -> Tensor:
-    share = progress.clamp(0.0, 1.0)
-    return share**3 * (10 + share * (6 * share - 15))
-
-
 def quat_product(a: Tensor, b: Tensor) -> Tensor:
     return _bilinear(a, b, _QUAT_PRODUCT)
 
