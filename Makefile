@@ -9,7 +9,7 @@ demo: .venv/.train
 	$(BIN)/umilegs train --minutes 9.5 --compare
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -13,7 +13,7 @@ from umilegs.cli.hardware import choose_device
 from umilegs.configs.recipes import overridden
 from umilegs.configs.settings import Settings
 from umilegs.trajectories.generator import generate_episodes
-from umilegs.wbc.exam import examine
+from umilegs.wbc.exam import Exam
 from umilegs.wbc.figures import summarise
 from umilegs.wbc.trainer import Trainer
 
@@ -34,8 +34,9 @@ def score(settings: Settings, iterations: int, device: torch.device) -> list[flo
         trainer.iterate()
     calm = overridden(settings, {"task": PHONE_ALONE}, "ablation")
     episodes = generate_episodes(200, settings.seed, held_out=True)
-    exams = [summarise(examine(trainer.robot, calm, trainer.networks(), episodes, 0, roughness)) for roughness in (0, 1)]
-    return [value for exam in exams for value in (exam.position_cm.mean, exam.orientation_deg.mean, exam.survival_percent)]
+    exam = Exam(trainer.robot, calm, trainer.networks(), len(episodes))
+    results = [summarise(exam.play(episodes, 0, roughness)) for roughness in (0, 1)]
+    return [value for its in results for value in (its.position_cm.mean, its.orientation_deg.mean, its.survival_percent)]
 
 
 def main() -> None:

@@ -1,3 +1,4 @@
+import json
 import os
 import socket
 import sys
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from umilegs.cli.main import main
 from umilegs.envs.robot import Robot
 
 
@@ -40,3 +42,19 @@ def torchrun(monkeypatch):
         "--master-addr=127.0.0.1",
         f"--master-port={port}",
     ]
+
+
+@pytest.fixture
+def umilegs_json(capfd):
+    """Runs a command in this process, and returns its JSON."""
+
+    def run(*arguments, status=0):
+        assert main([*map(str, arguments), "--json"]) == status, capfd.readouterr().err
+        return json.loads(capfd.readouterr().out)
+
+    return run
+
+
+@pytest.fixture
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -20,11 +20,7 @@ from umilegs.wbc.loading import BUNDLED
 
 UMILEGS = [sys.executable, "-m", "umilegs"]
 SMALL = ["--motions.generated", "16", "--ppo.robots", "64", "--episodes", "2"]
-
-
-@pytest.fixture(autouse=True)
-def elsewhere(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("elsewhere")
 
 
 @pytest.mark.parametrize(
@@ -41,7 +37,14 @@ def elsewhere(tmp_path, monkeypatch):
         ("train --task.motor-delay-ms 30 10", "smaller value first"),
         ("train --backend isaac", "compiled.*mujoco"),
         ("train --data missing.pkl", "missing.pkl does not exist"),
-        ("train --data notes.txt", "not a pickle"),
+        ("train --data notes.txt", "no rows of poses"),
+        ("data info used", "holds no recordings"),
+        ("data info notes.txt --rate 0", "number from 1 to"),
+        ("data convert notes.txt used", "never overwritten"),
+        ("data convert used used/again", "inputs are never changed"),
+        ("data convert notes.txt out.csv", "does not fit a format"),
+        ("data convert notes.txt out.pkl --to zarr", "does not fit a format"),
+        ("data feasible notes.txt --out nowhere", "no folder nowhere"),
         ("train --config notes.txt", "not a TOML file"),
         ("train --config typo.toml", "unknown field `robot` for `ppo`"),
         ("train --out used", "never overwritten"),

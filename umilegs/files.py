@@ -1,6 +1,9 @@
 """Reading no more than a limit, and writing all or nothing."""
 
+import contextlib
 import os
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from umilegs.errors import UserError
@@ -23,3 +26,27 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+@contextlib.contextmanager
+def whole_or_not_at_all(path: Path) -> Iterator[Path]:
+    """Yields where to write a new file or folder, which then appears at `path` in one step."""
+    require_free(path)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+        yield Path(scratch, path.name)
+        require_free(path)
+        Path(scratch, path.name).rename(path)
+
+
+def require_free(path: Path) -> None:
+    if os.path.lexists(path):
+        raise UserError(f"{path} already exists and is never overwritten. Remove it, or choose another name.")
+    if not path.parent.is_dir():
+        raise UserError(f"there is no folder {path.parent} to write {path.name} in. Make it, or choose another.")
+
+
+def inside(folder: Path, name: str) -> Path:
+    """The path that a file names, which may not lead out of its folder."""
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise UserError(f"names {name!r}, which is outside its folder. Make that path relative")
+    return folder / name

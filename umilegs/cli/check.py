@@ -8,16 +8,12 @@ import msgspec
 from rich.console import Console
 from rich.table import Table
 
+from umilegs.cli.recordings import motions_in
 from umilegs.cli.report import FOOTNOTE, figure_rows, headline, sweep_rows, write_report
 from umilegs.errors import UserError
 from umilegs.sim2real.check import check
 from umilegs.trajectories.episode import Episode
-from umilegs.trajectories.readers import read_episodes
-from umilegs.wbc.loading import Controller, load_controller
-
-
-def named_controller(name: str | None) -> Controller:
-    return load_controller(None if name == "bundled" else name)
+from umilegs.wbc.loading import Controller, named_controller
 
 
 def check_and_report(
@@ -51,5 +47,5 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     report = options.report or Path(f"{controller.path.stem}-check.html")
     if report.suffix.lower() not in (".html", ".htm") or not report.parent.is_dir():
         raise UserError(f"the report cannot go to {report}. Pass --report a name that ends in .html, in a folder that exists.")
-    recorded = read_episodes(options.data) if options.data else []
+    recorded = motions_in(options)
     return check_and_report(controller, recorded, report, options, options.seed, options.localiser)

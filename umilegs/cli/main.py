@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 
 from umilegs.cli.options import build_parser
-from umilegs.errors import UserError
+from umilegs.errors import UserError, printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-INSTALL = "pip install '.[train]' in a clone of umilegs"
+DATA_PACKAGES = {"av", "imagecodecs", "numcodecs", "pyarrow"}
 
 
 def run(arguments: Sequence[str]) -> tuple[Any, int]:
@@ -25,9 +25,11 @@ def run(arguments: Sequence[str]) -> tuple[Any, int]:
         os.environ["CUDA_VISIBLE_DEVICES"] = rank if visible is None else "".join(visible.split(",")[int(rank) :][:1])
     try:
         with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
-            result = importlib.import_module(f"umilegs.cli.{options.command}").run(options)
+            result = importlib.import_module(f"umilegs.cli.{options.module}").run(options)
     except ModuleNotFoundError as missing:
-        raise UserError(f"`{options.command}` needs {missing.name}, which is in the extra `train`. Run: {INSTALL}.") from None
+        extra = "data" if str(missing.name).partition(".")[0] in DATA_PACKAGES else options.extra
+        install = f"pip install '.[{extra}]' in a clone of umilegs"
+        raise UserError(f"`{options.command}` needs {missing.name}, which is in the extra `{extra}`. Run: {install}.") from None
     except OSError as error:
         raise UserError(f"{error}. Check the path, its permissions and the free space.") from None
     return result, FAILED if options.command == "check" and not result["passed"] else 0
@@ -38,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         result, status = run(arguments)
     except (UserError, KeyboardInterrupt) as problem:
-        message = " ".join(str(problem).splitlines()) or "interrupted."
+        message = printable(" ".join(str(problem).splitlines())) or "interrupted."
         print(f"umilegs: {message}", file=sys.stderr)
         result, status = {"error": message}, BAD_INPUT if isinstance(problem, UserError) else INTERRUPTED
     if "--json" in arguments and result is not None:

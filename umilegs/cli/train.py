@@ -15,16 +15,17 @@ import torch.distributed as distributed
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from umilegs.cli.check import check_and_report, named_controller
+from umilegs.cli.check import check_and_report
 from umilegs.cli.hardware import choose_device, with_usable_backend
 from umilegs.cli.options import given_settings
+from umilegs.cli.recordings import motions_in
 from umilegs.configs.recipes import default_recipe, fine_tuning, overridden, read_changes, recipe_settings, require_consistent
 from umilegs.configs.settings import Settings
 from umilegs.errors import UserError
-from umilegs.trajectories.readers import read_episodes, split_held_out
+from umilegs.trajectories.readers import split_held_out
 from umilegs.wbc import run as runs
 from umilegs.wbc.export import stored_networks
-from umilegs.wbc.loading import load_controller
+from umilegs.wbc.loading import load_controller, named_controller
 
 RUNS = Path("runs")
 MAY_CHANGE_ON_RESUME = ("minutes", "iterations", "checkpoint_seconds", "device")
@@ -58,7 +59,7 @@ def new_run(options: argparse.Namespace) -> runs.Run:
         if (run.settings.controller, run.settings.ppo.critic_hidden) != (inherited.controller, inherited.ppo.critic_hidden):
             raise UserError("--from keeps the controller's own make-up. Leave out the controller settings and ppo.critic_hidden.")
     if options.data:
-        run.recorded, run.held_out = split_held_out(read_episodes(options.data), run.settings.seed)
+        run.recorded, run.held_out = split_held_out(motions_in(options), run.settings.seed)
     return run
 
 
@@ -72,9 +73,7 @@ def resumed_run(options: argparse.Namespace) -> runs.Run:
         for n in Settings.__struct_fields__
         if n not in MAY_CHANGE_ON_RESUME and getattr(settings, n) != getattr(run.settings, n)
     ]
-    if options.data and {e.fingerprint() for e in read_episodes(options.data)} != {
-        e.fingerprint() for e in run.recorded + run.held_out
-    }:
+    if options.data and {e.fingerprint() for e in motions_in(options)} != {e.fingerprint() for e in run.recorded + run.held_out}:
         changed.append("data")
     if changed:
         raise UserError(f"--resume cannot change the run's {' or '.join(changed)}. Leave that out, or start a new run.")

@@ -1,5 +1,7 @@
 """How near the robot is to a contact that ends an episode. Each collider is a box with rounded edges."""
 
+from collections.abc import Sequence
+
 import mujoco
 import numpy as np
 import torch
@@ -14,6 +16,10 @@ TRAVEL_RAD = np.array([1.0] * LEG_JOINTS + [2.0] * ARM_JOINTS)
 def forbidden_contacts(robot: Robot, data: mujoco.MjData) -> set[tuple[int, int]]:
     """Pairs of geoms that touch in MuJoCo and may not."""
     return {(min(a, b), max(a, b)) for a, b in data.contact.geom.tolist() if not (robot.may_touch[a] and robot.may_touch[b])}
+
+
+def in_words(model: mujoco.MjModel, pair: Sequence[int]) -> str:
+    return " hit ".join(model.geom(geom).name for geom in sorted(pair, reverse=True))
 
 
 def pairs_that_meet(robot: Robot) -> list[tuple[int, int]]:
@@ -42,6 +48,7 @@ class Collisions:
         self.links = torch.tensor(model.geom_bodyid).long().clamp(min=1) - 1
         self.off_floor = torch.tensor([geom for geom, harmless in enumerate(robot.may_touch) if not harmless])
         self.pairs = torch.tensor(pairs_that_meet(robot))
+        self.contacts = [(model.geom("floor").id, geom) for geom in self.off_floor.tolist()] + self.pairs.tolist()
 
     def clearances(self, link_poses_b: Tensor, base_height: Tensor, up_b: Tensor) -> Tensor:
         """Metres left before each forbidden contact, with the floor and then within the robot. Never more than the truth."""

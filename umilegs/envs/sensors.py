@@ -48,6 +48,7 @@ class Readings(Record):
     pose_age_s: Tensor = shaped()
     target_pos: Tensor = shaped(len(PREVIEW_S), 3)
     target_quat: Tensor = shaped(len(PREVIEW_S), 4)
+    stance: Tensor = shaped(3)  # See wbc.loading.Stance
 
 
 class Sensors(Record):
@@ -106,7 +107,7 @@ def localise(sensors: Sensors, state: RobotState, may_fail: Tensor) -> Sensors:
 
 
 def sense(robot: Robot, sensors: Sensors, state: RobotState, may_fail: Tensor) -> tuple[Sensors, Readings]:
-    """The readings lack only their targets."""
+    """The readings lack only their targets and stance."""
     imu_vel_w = state.base_vel_w + quat_to_matrix(state.base_quat_w) @ cross(state.base_spin_b, robot.imu_pos_b)
     mid_tick = quat_to_matrix(quat_blend(sensors.past_poses[0, 3:], state.base_quat_w, 0.5))
     accel_b = ((imu_vel_w - sensors.imu_vel_w) / TICK_S - GRAVITY_W) @ mid_tick

@@ -25,6 +25,7 @@ class Script(Record):
     start_quat_w: Tensor = shaped(4)
     preview_s: Tensor = shaped()
     revision_w: Tensor = shaped(3)
+    stance: Tensor = shaped(3)
 
     def ticks_played(self, at_s: Tensor) -> Tensor:
         return ((at_s - self.wait_s) / TICK_S).clamp(min=0).minimum(self.last_row - self.first_row - 1)

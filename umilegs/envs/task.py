@@ -45,6 +45,8 @@ class Assignment(Record):
     roughness: Tensor = shaped()
     guidance: Tensor = shaped()
     mean_errors: Tensor = shaped(2)  # Metres and radians, for the paper's curriculum
+    is_placed: Tensor = shaped()  # Start just where the stance says, instead of roughly behind the tool
+    stance: Tensor = shaped(3)
 
 
 class TaskState(Record):
@@ -121,7 +123,8 @@ class Task:
         script, target_pos, target_quat = preview(table, world.task.script, sensors.clock_error_s)
         world = world.replace(task=world.task.replace(script=script, sensors=sensors))
         privileged = torch.cat([torch.where(ended, 0.0, hints), self._hidden_facts(world)])
-        return Tick(outcome, ended, world, readings.replace(target_pos=target_pos, target_quat=target_quat), privileged)
+        readings = readings.replace(target_pos=target_pos, target_quat=target_quat, stance=script.stance)
+        return Tick(outcome, ended, world, readings, privileged)
 
     def _judge(
         self, table: Tensor | Table, before: World, script: Script, state: RobotState, assignment: Assignment
@@ -173,10 +176,13 @@ class Task:
         """Stand roughly behind the motion's first pose."""
         robot, settings, roughness, is_exam = self.robot, self.settings, assignment.roughness, assignment.is_exam > 0
         first = look_up(table, assignment.first_row)
-        ahead = pointing_heading(quat_to_matrix(first[3:7]))
-        yaw_quat = quat_from_yaw(torch.atan2(ahead[1], ahead[0]) + within(0.4))
+        first_to_world, is_placed = quat_to_matrix(first[3:7]), assignment.is_placed > 0
+        ahead = pointing_heading(first_to_world)
+        yaw_quat = quat_from_yaw(torch.atan2(ahead[1], ahead[0]) + torch.where(is_placed, assignment.stance[0], within(0.4)))
         facing = quat_to_matrix(yaw_quat)
-        ground_w = first[:3] * (X + Y) + facing @ (within(0.25, 3) * (X + 0.6 * Y) - self.rest_tool_pos[0] * X)
+        placed_w = first_to_world @ robot.wrist_in_tool[:3] - facing[:, 0] * (robot.config.wrist_reach_m + assignment.stance[1])
+        scattered_w = facing @ (within(0.25, 3) * (X + 0.6 * Y) - self.rest_tool_pos[0] * X)
+        ground_w = (first[:3] + torch.where(is_placed, placed_w, scattered_w)) * (X + Y)
         state = RobotState.zeros().replace(
             base_pos_w=ground_w + self.rest_qpos[2] * Z,
             base_quat_w=quat_product(yaw_quat, self.rest_qpos[3:7]),
@@ -194,6 +200,7 @@ class Task:
             start_pos_w=ground_w + facing @ self.rest_tool_pos,
             start_quat_w=quat_product(yaw_quat, self.rest_tool_quat),
             preview_s=random_preview_s(roughness * settings.short_preview_share),
+            stance=assignment.stance,
         )
         sensors, forces = new_sensors(state, roughness * settings.phone_share), new_disturbances(robot, settings, roughness)
         task = TaskState(script, new_motors(robot, settings), sensors, forces, foot_pos_w=torch.zeros(4, 3))

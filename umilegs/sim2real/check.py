@@ -1,24 +1,16 @@
 """Does an exported controller work in a simulator that it did not learn in, on motions that it has not seen?"""
 
-import multiprocessing
-import os
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from umilegs.configs.recipes import overridden
 from umilegs.configs.settings import Settings
-from umilegs.envs.maths.kernel import can_compile
 from umilegs.envs.motions import lay_on_surfaces
-from umilegs.envs.robot import Robot
-from umilegs.sim2real.replay import Replay, replay
+from umilegs.sim2real.replay import Replay, replay, replay_pool
 from umilegs.trajectories.episode import Episode
 from umilegs.trajectories.generator import generate_episodes
-from umilegs.wbc.exam import examine
-from umilegs.wbc.export import stored_networks
+from umilegs.wbc.exam import Exam
 from umilegs.wbc.figures import Figures, Trial, summarise
 from umilegs.wbc.loading import BUNDLED, Controller
 
@@ -62,7 +54,7 @@ def choose_episodes(
     seen = set(controller.description.training.recordings)
     unseen = [episode for episode in recorded if episode.fingerprint() not in seen]
     pieces = [
-        episode.between(start_s, start_s + length_s)
+        episode.poses_only().between(start_s, start_s + length_s)
         for episode in unseen or recorded
         for length_s in [episode.duration_s / np.ceil(episode.duration_s / LONGEST_PIECE_S)]
         for start_s in np.arange(0, episode.duration_s - length_s / 2, length_s)
@@ -98,11 +90,8 @@ def check(
     controller: Controller, recorded: list[Episode], count: int, seed: int = 0, localiser: str = "mocap", compare: bool = False
 ) -> tuple[Verdict, list[Trial]]:
     """The verdict, and the MuJoCo trials behind it."""
-    settings = overridden(Settings(), controller.description.training.settings, str(controller.path))
-    if not can_compile(torch.device("cpu")):
-        settings = overridden(settings, {"backend": "mujoco"}, "no LLVM")
-    robot, networks = Robot(controller.description.robot), stored_networks(controller)
-    episodes, motions, held_out = choose_episodes(controller, recorded, settings, count, seed)
+    exam = Exam.of(controller, count)
+    episodes, motions, held_out = choose_episodes(controller, recorded, exam.settings, count, seed)
     delays_s = np.random.default_rng(seed).uniform(*MOTOR_DELAY_S, count)
     path = controller.path.resolve()
     groups: dict[int | str, list[Replay]] = {
@@ -112,11 +101,9 @@ def check(
     for delay_ms in SWEPT_DELAYS_MS:
         groups[delay_ms] = [Replay(path, episodes[i], (seed, i), delay_ms / 1000, localiser) for i in range(0, count, 6)]
 
-    with ProcessPoolExecutor(
-        min(os.cpu_count() or 1, 8), multiprocessing.get_context("spawn"), torch.set_num_threads, (1,)
-    ) as pool:
+    with replay_pool() as pool:
         running = {name: pool.map(replay, jobs) for name, jobs in groups.items()}
-        training = summarise(examine(robot, settings, networks, episodes, seed))
+        training = summarise(exam.play(episodes, seed))
         trials = {name: list(results) for name, results in running.items()}
     mujoco, sweep = summarise(trials["own"]), {delay_ms: summarise(trials[delay_ms]) for delay_ms in SWEPT_DELAYS_MS}
     reasons = reasons_to_fail(mujoco, training, sweep)

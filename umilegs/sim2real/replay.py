@@ -1,6 +1,9 @@
 """Play one episode on the simulated robot, through the controller's public interface."""
 
 import functools
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,13 +11,13 @@ import numpy as np
 import torch
 
 from umilegs.configs.robot import TICK_S
-from umilegs.envs.maths.algebra import pointing_heading, quat_blend, quat_to_matrix
+from umilegs.envs.maths.algebra import quat_blend
 from umilegs.envs.robot import Robot
 from umilegs.envs.task import GLIDE_S, LOST_M, SCORED_FROM_S
 from umilegs.sim2real.simulated_robot import SimulatedRobot
 from umilegs.trajectories.episode import Episode, Floats, minimum_jerk, with_continuous_sign
-from umilegs.wbc.figures import COLUMNS, Trial
-from umilegs.wbc.loading import Controller, load_controller
+from umilegs.wbc.figures import COLUMNS, LOST, Trial
+from umilegs.wbc.loading import USUAL_STANCE, Controller, Stance, load_controller
 
 
 @dataclass
@@ -24,6 +27,9 @@ class Replay:
     seed: tuple[int, int]
     motor_delay_s: float
     localiser: str
+    stance: Stance = USUAL_STANCE
+    placement_w: Floats | None = None
+    """The base's first x, y and heading. By default it is roughly behind the tool."""
 
 
 def with_glide(episode: Episode, pos_w: Floats, quat_w: Floats) -> Episode:
@@ -46,28 +52,33 @@ def replay(job: Replay) -> Trial:
     controller, robot = opened(job.controller)
     rng = np.random.default_rng(job.seed)
     simulated = SimulatedRobot(robot, controller, rng, job.motor_delay_s, job.localiser)
-    ahead = pointing_heading(quat_to_matrix(torch.tensor(job.episode.tool_quat_w[0], dtype=torch.float32))).numpy()
-    behind_m = float(robot.tool_pose_b(robot.link_poses_b(robot.default_pose))[0, 3])
-    xy_w = job.episode.tool_pos_w[0, :2] - behind_m * ahead + rng.uniform(-0.15, 0.15, 2)
-    simulated.stand_at(xy_w, np.arctan2(ahead[1], ahead[0]) + rng.uniform(-0.3, 0.3))
+    heading, behind_m = job.episode.first_heading_rad(), float(robot.tool_pose_b(robot.link_poses_b(robot.default_pose))[0, 3])
+    behind_w = np.r_[job.episode.tool_pos_w[0, :2] - behind_m * np.array([np.cos(heading), np.sin(heading)]), heading]
+    placement_w = behind_w + rng.uniform(-1, 1, 3) * (0.15, 0.15, 0.3) if job.placement_w is None else job.placement_w
+    simulated.stand_at(placement_w[:2], placement_w[2])
     script = with_glide(job.episode, *simulated.tool_pose_w())
     times_s = np.arange(int(script.duration_s / TICK_S) + 2) * TICK_S
     target_pos_w, target_quat_w = script.at(times_s)
     target_speed = np.linalg.norm(np.diff(target_pos_w, axis=0), axis=1) / TICK_S
 
     controller.reset()
-    commands, rows, failure = [controller.default_pose] * 2, [], None
+    commands, rows, qpos, failure = [controller.default_pose] * 2, [], [], None
     for tick, now_s in enumerate(times_s[:-1]):
-        commands.append(controller.step(**simulated.readings(now_s), targets=script.at))
+        commands.append(controller.step(**simulated.readings(now_s), targets=script.at, stance=job.stance))
         simulated.tick(commands[-1])
         pos_w, quat_w = simulated.tool_pose_w()
         error_m, torque = np.linalg.norm(pos_w - target_pos_w[tick + 1]), simulated.joint_torque()
-        if failure := simulated.collision() or (None if error_m < LOST_M else "the tool lost its target"):
+        if failure := simulated.collision() or (None if error_m < LOST_M else LOST):
             break
         if times_s[tick + 1] > SCORED_FROM_S:
+            qpos.append(simulated.data.qpos.copy())
             angle = 2 * np.arccos(min(abs(quat_w @ target_quat_w[tick + 1]), 1))
             jitter = np.abs(commands[-1] - 2 * commands[-2] + commands[-3]).mean()
             rows.append(
                 [error_m, angle, target_speed[tick], np.abs(torque * simulated.data.qvel[6:]).sum(), torque @ torque, jitter]
             )
-    return Trial(np.array(rows).reshape(-1, len(COLUMNS)), failure)
+    return Trial(np.array(rows).reshape(-1, len(COLUMNS)), failure, np.reshape(qpos, (-1, robot.model.nq)))
+
+
+def replay_pool() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(min(os.cpu_count() or 1, 8), multiprocessing.get_context("spawn"), torch.set_num_threads, (1,))

@@ -15,7 +15,7 @@ from numpy.random import Generator
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.settings import TaskSettings
 from umilegs.envs import sensors
-from umilegs.envs.collisions import forbidden_contacts
+from umilegs.envs.collisions import forbidden_contacts, in_words
 from umilegs.envs.physics.mujoco_batch import write_physique
 from umilegs.envs.randomise import random_physique
 from umilegs.envs.robot import ARM, JOINTS, Robot
@@ -120,4 +120,4 @@ class SimulatedRobot:
 
     def collision(self) -> str | None:
         pairs = forbidden_contacts(self.robot, self.data)
-        return " hit ".join(self.model.geom(geom).name for geom in reversed(min(pairs))) if pairs else None
+        return in_words(self.model, min(pairs)) if pairs else None

@@ -1,15 +1,20 @@
-"""A tool's poses in time."""
+"""A tool's poses in time, with whatever else was recorded beside them."""
 
 import hashlib
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.transform import Rotation
 
 Floats = NDArray[np.floating]
+Image = NDArray[np.uint8]  # (height, width, 3), RGB
 LEVEL_TOOL_WXYZ = (0.5, -0.5, 0.5, -0.5)  # UMI's tool frame, held level and pointing along world x
 LOWEST_TOOL_M = 0.03  # Any lower and the fingers' own thickness is in the surface
+OPEN_WIDTH_M = 0.085
 
 
 def minimum_jerk(share: Any) -> Any:
@@ -18,8 +23,30 @@ def minimum_jerk(share: Any) -> Any:
 
 
 def with_continuous_sign(quat: Floats) -> Floats:
-    flips = np.cumsum((quat[1:] * quat[:-1]).sum(1) < 0) % 2
-    return quat * np.r_[1, 1 - 2 * flips][:, None].astype(quat.dtype)
+    flips = np.cumsum(np.vecdot(quat[1:], quat[:-1]) < 0) % 2
+    return np.concatenate([quat[:1], quat[1:] * (1 - 2 * flips)[:, None].astype(quat.dtype)])
+
+
+def rotation(quat_wxyz: ArrayLike) -> Rotation:
+    return Rotation.from_quat(quat_wxyz, scalar_first=True)
+
+
+def wxyz(turn: Rotation) -> Floats:
+    return np.asarray(turn.as_quat(scalar_first=True))
+
+
+@dataclass(frozen=True)
+class Images:
+    """A picture for each frame, decoded when it is asked for."""
+
+    decode: Callable[[int], Image]
+    rows: NDArray[np.integer]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, frame: int) -> Image:
+        return self.decode(int(self.rows[frame]))
 
 
 @dataclass(frozen=True)
@@ -29,6 +56,12 @@ class Episode:
     times_s: Floats
     tool_pos_w: Floats
     tool_quat_w: Floats
+    width_m: Floats | None = None
+    images: Images | None = None
+    task: str | None = None
+    success: bool | None = None
+    take_ends: "Episode | None" = None
+    """The first and last pose of the take that it was cut from. UMI's policies see the first."""
 
     @property
     def duration_s(self) -> float:
@@ -42,15 +75,57 @@ class Episode:
         pos, quat = ((1 - share) * rows[after - 1] + share * rows[after] for rows in (self.tool_pos_w, self.tool_quat_w))
         return pos, quat / np.linalg.norm(quat, axis=1, keepdims=True)
 
-    def on_surface(self, height_m: float) -> "Episode":
-        """Played on a surface this high, lifted clear of the floor if need be, and starting above the origin."""
-        lift = max(height_m, LOWEST_TOOL_M - self.tool_pos_w[:, 2].min())
-        return replace(self, tool_pos_w=self.tool_pos_w + np.r_[-self.tool_pos_w[0, :2], lift])
+    def width_at(self, times_s: ArrayLike) -> Floats:
+        """Open, where no width was recorded."""
+        widths_m = np.full(len(self.times_s), OPEN_WIDTH_M) if self.width_m is None else self.width_m
+        return np.asarray(np.interp(np.asarray(times_s), self.times_s, widths_m))
+
+    def poses_only(self) -> "Episode":
+        return Episode(self.times_s, self.tool_pos_w, self.tool_quat_w)
+
+    def frames(self, kept: Any) -> "Episode":
+        """Those that a slice or an array of indices picks."""
+        return replace(
+            self,
+            times_s=self.times_s[kept] - self.times_s[kept][0],
+            tool_pos_w=self.tool_pos_w[kept],
+            tool_quat_w=self.tool_quat_w[kept],
+            width_m=None if self.width_m is None else self.width_m[kept],
+            images=self.images and Images(self.images.decode, self.images.rows[kept]),
+        )
 
     def between(self, start_s: float, end_s: float) -> "Episode":
         first, last = np.searchsorted(self.times_s, [start_s, end_s])
-        kept = slice(max(first - 1, 0), last + 1)
-        return Episode(self.times_s[kept] - self.times_s[kept][0], self.tool_pos_w[kept], self.tool_quat_w[kept])
+        return self.frames(slice(max(first - 1, 0), last + 1))
+
+    def resampled(self, rate_hz: float) -> "Episode":
+        """Evenly spaced, up to the first frame at or past the end. Each frame takes the nearest picture."""
+        times_s = np.arange(max(math.ceil(self.duration_s * rate_hz - 0.02), 1) + 1) / rate_hz
+        nearest = np.interp(times_s, self.times_s, np.arange(len(self.times_s))).round().astype(int)
+        pos_w, quat_w = self.at(times_s)
+        width_m = None if self.width_m is None else self.width_at(times_s)
+        return replace(self.frames(nearest), times_s=times_s, tool_pos_w=pos_w, tool_quat_w=quat_w, width_m=width_m)
+
+    def moved(self, turn: Rotation | None = None, shift_w: ArrayLike = (0, 0, 0)) -> "Episode":
+        """Turned about the world's origin, then shifted."""
+        pos_w, quat_w = self.tool_pos_w, self.tool_quat_w
+        if turn is not None:
+            w, x, y, z = wxyz(turn)  # A product by matrix keeps each quaternion's sign and length
+            product = np.array([[w, x, y, z], [-x, w, z, -y], [-y, -z, w, x], [-z, y, -x, w]])
+            pos_w, quat_w = pos_w @ turn.as_matrix().T, quat_w @ product
+        take_ends = self.take_ends and self.take_ends.moved(turn, shift_w)
+        return replace(self, tool_pos_w=pos_w + np.asarray(shift_w), tool_quat_w=quat_w, take_ends=take_ends)
+
+    def on_surface(self, height_m: float) -> "Episode":
+        """Played on a surface this high, lifted clear of the floor if need be, and starting above the origin."""
+        lift = max(height_m, LOWEST_TOOL_M - self.tool_pos_w[:, 2].min())
+        return self.moved(None, np.r_[-self.tool_pos_w[0, :2], lift])
+
+    def first_heading_rad(self) -> float:
+        """The direction that the tool is held from at the start, even if it points straight down."""
+        to_world = rotation(self.tool_quat_w[0]).as_matrix()
+        ahead = to_world[:2, 2] + to_world[2, 2] * to_world[:2, 1]
+        return math.atan2(ahead[1], ahead[0])
 
     def fingerprint(self) -> str:
         """Tells whether a controller has trained on this episode."""

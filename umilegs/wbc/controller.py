@@ -78,7 +78,7 @@ class WholeBodyController:
         if settings.arm_prior:
             arm = self.arm_prior.step(arm, base, readings.joint_pos, readings.target_pos, readings.target_quat)
         if settings.gait_prior:
-            gait = self.gait_prior.step(gait, base, poses_b, readings.elapsed_s, readings.target_pos, target_to_world)
+            gait = self.gait_prior.step(gait, base, poses_b, readings, target_to_world)
 
         # Differences of the encoders are quieter than the speeds that motors report, but half a tick late.
         differenced = (readings.joint_pos - memory.joint_pos) / readings.elapsed_s

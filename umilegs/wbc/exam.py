@@ -1,21 +1,31 @@
-"""Play whole episodes in the training simulator, with the actor's mean action. Roughness 0 is calm, under motion capture."""
+"""Play whole episodes in the training simulator, with the actor's mean action."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from umilegs.configs.recipes import overridden
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.settings import Settings
+from umilegs.envs.collisions import in_words
+from umilegs.envs.maths.algebra import quat_to_matrix
+from umilegs.envs.maths.kernel import can_compile
 from umilegs.envs.motions import Motions
+from umilegs.envs.physics.interface import RobotState
 from umilegs.envs.robot import Robot
-from umilegs.envs.task import SCORED_FROM_S, Assignment, Outcome
+from umilegs.envs.task import LOST_M, SCORED_FROM_S, Assignment, Outcome
 from umilegs.trajectories.episode import Episode
-from umilegs.wbc.figures import COLUMNS, Trial
+from umilegs.wbc.export import stored_networks
+from umilegs.wbc.figures import COLUMNS, LOST, TIPPED, Trial
 from umilegs.wbc.fleet import Fleet
+from umilegs.wbc.loading import Controller, Stance
 from umilegs.wbc.ppo import make_actor
 
 CPU = torch.device("cpu")
+TIPPED_COSINE = 0.5
 
 
 def restored_actor(observations: TensorDict, settings: Settings, networks: dict[str, Tensor]) -> torch.nn.Module:
@@ -24,30 +34,67 @@ def restored_actor(observations: TensorDict, settings: Settings, networks: dict[
     return actor
 
 
-@torch.no_grad()
-def examine(
-    robot: Robot,
-    settings: Settings,
-    networks: dict[str, Tensor],
-    episodes: list[Episode],
-    seed: int,
-    roughness: float = 0,
-) -> list[Trial]:
-    torch.manual_seed(seed)
-    motions = Motions(episodes, np.ones(len(episodes)), CPU)
-    fleet = Fleet(robot, settings, motions, len(episodes))
-    assigned = Assignment.unpack(fleet.assignments)
-    assigned.first_row[:], assigned.last_row[:] = motions.first_rows, motions.last_rows
-    assigned.is_exam[:], assigned.roughness[:] = 1, roughness
-    observations = fleet.restart()
-    actor = restored_actor(observations, settings, networks)
-    rows = []
-    for _ in range(int((SCORED_FROM_S + max(episode.duration_s for episode in episodes)) / TICK_S) + 3):
-        observations, outcome = fleet.step(actor(observations["actor"]))
-        rows.append(outcome)
-    trials = []
-    for outcomes in map(Outcome.unpack, torch.stack(rows, 1)):
-        last = int((outcomes.fell + outcomes.timed_out).argmax())
-        ticks = torch.stack([getattr(outcomes, column) for column in COLUMNS], 1)[: last + 1]
-        trials.append(Trial(ticks[outcomes.playing[: last + 1] > 0].numpy(), "fell" if outcomes.fell[last] else None))
-    return trials
+class Exam:
+    """The number of robots is fixed, since each new one means building the kernels again."""
+
+    def __init__(self, robot: Robot, settings: Settings, networks: dict[str, Tensor], robots: int) -> None:
+        self.robot, self.settings, self.networks, self.robots = robot, settings, networks, robots
+        self._fleet: Fleet | None = None
+
+    @classmethod
+    def of(cls, controller: Controller, robots: int) -> "Exam":
+        settings = overridden(Settings(), controller.description.training.settings, str(controller.path))
+        if not can_compile(CPU):
+            settings = overridden(settings, {"backend": "mujoco"}, "no LLVM")
+        return cls(Robot(controller.description.robot), settings, stored_networks(controller), robots)
+
+    def play(self, episodes: list[Episode], seed: int, roughness: float = 0, stances: Sequence[Stance] = ()) -> list[Trial]:
+        """Roughness 0 is calm, under motion capture. With `stances`, each robot starts exactly in its own."""
+        order = np.argsort([episode.duration_s for episode in episodes], kind="stable")
+        trials: dict[int, Trial] = {}
+        for start in range(0, len(order), self.robots):
+            batch = order[start : start + self.robots]
+            played = self._play_batch([episodes[i] for i in batch], seed, roughness, [stances[i] for i in batch if stances])
+            trials.update(zip(batch, played, strict=True))
+        return [trials[number] for number in range(len(episodes))]
+
+    @torch.no_grad()
+    def _play_batch(self, episodes: list[Episode], seed: int, roughness: float, stances: list[Stance]) -> list[Trial]:
+        motions, count, nq = Motions(episodes, np.ones(len(episodes)), CPU), len(episodes), self.robot.model.nq
+        fleet = self._fleet = self._fleet or Fleet(self.robot, self.settings, motions, self.robots)
+        fleet.motions, assigned, own = motions, Assignment.unpack(fleet.assignments), torch.arange(self.robots) % count
+        assigned.first_row[:], assigned.last_row[:] = motions.first_rows[own], motions.last_rows[own]
+        assigned.is_exam[:], assigned.roughness[:], assigned.is_placed[:] = 1, roughness, bool(stances)
+        assigned.stance[:] = torch.tensor(stances)[own] if stances else 0
+        torch.manual_seed(seed)
+        observations = fleet.restart()
+        actor = restored_actor(observations, self.settings, self.networks)
+
+        # Each episode's ticks are kept beside its rows of the motion table.
+        kept, ends = torch.zeros(len(motions.table), len(COLUMNS) + nq), motions.first_rows.clone()
+        going, failures = torch.ones(count, dtype=torch.bool), {}
+        for _ in range(int((SCORED_FROM_S + max(episode.duration_s for episode in episodes)) / TICK_S) + 3):
+            before = fleet.rows["state"]
+            observations, row = fleet.step(actor(observations["actor"]))
+            outcome = Outcome.unpack(row[:count])
+            for number in (going & (outcome.fell > 0)).nonzero()[:, 0].tolist():
+                failures[number] = self._cause(RobotState.unpack(before[number]), float(outcome.position_error_m[number]))
+            scored, ended = going & (outcome.playing > 0), outcome.fell + outcome.timed_out > 0
+            qpos = torch.where(ended[:, None], before[:count, :nq], fleet.rows["state"][:count, :nq])
+            kept[ends[scored]] = torch.column_stack([*(getattr(outcome, column) for column in COLUMNS), qpos])[scored]
+            ends, going = ends + scored, going & ~ended
+            if not going.any():
+                break
+        return [
+            Trial(rows[:, : len(COLUMNS)], failures.get(number), rows[:, len(COLUMNS) :])
+            for number, rows in enumerate(kept[start:end].numpy() for start, end in zip(motions.first_rows, ends, strict=True))
+        ]
+
+    def _cause(self, state: RobotState, error_m: float) -> str:
+        """From the last state before the fall."""
+        assert self._fleet is not None
+        collisions, up_b = self._fleet.task.collisions, quat_to_matrix(state.base_quat_w)[2]
+        if error_m >= LOST_M or up_b[2] < TIPPED_COSINE:
+            return LOST if error_m >= LOST_M else TIPPED
+        clearances_m = collisions.clearances(self.robot.link_poses_b(state.joint_pos), state.base_pos_w[2], up_b)
+        return in_words(self.robot.model, collisions.contacts[clearances_m.argmin()])

@@ -8,6 +8,7 @@ from scipy.stats import binomtest
 from umilegs.trajectories.episode import Floats
 
 COLUMNS = ("position_error_m", "angle_error_rad", "target_speed_m_s", "power_w", "heat", "jitter_rad")
+LOST, TIPPED = "the tool lost its target", "it tipped over"
 
 
 @dataclass
@@ -15,6 +16,8 @@ class Trial:
     ticks: Floats
     """A row of COLUMNS for each tick of the motion itself."""
     failure: str | None
+    qpos: Floats
+    """MuJoCo's joint positions, the base's pose first, at those ticks."""
 
 
 @dataclass

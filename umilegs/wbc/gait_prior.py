@@ -11,6 +11,7 @@ from torch import Tensor
 from umilegs.envs.maths.algebra import X, Y, Z, beyond, blend, capped, cross, heading_frame, length, pointing_heading, skew
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.robot import GRAVITY_W, LEG_JOINTS, LEGS, Robot
+from umilegs.envs.sensors import Readings
 from umilegs.wbc.estimator import Base
 
 LOOK_AHEAD = torch.tensor([0, 0, 0, 0, 0, 0, 0.12, 0.12, 0.38, 0.38, 0])  # Weights of the previewed targets
@@ -38,7 +39,7 @@ class Gait(Record):
     capture_m: Tensor = shaped(2)
     stumble_m: Tensor = shaped(3)
     bow: Tensor = shaped()
-    steadying_m: Tensor = shaped(4)  # Foot lifts that damp rolling and pitching
+    steadying_m: Tensor = shaped(4)  # Foot lifts that damp rolling and pitching, and that crouch
     load_n: Tensor = shaped(4)  # Grows from zero, so that the first command is no jolt
 
 
@@ -62,17 +63,16 @@ class GaitPrior:
         self.strides = torch.stack([X.expand(4, 3), Y.expand(4, 3), cross(Z, stance_b)], -1) * STRIDE_GAINS / (4 * trot_hz)
         self.lift_per_spin, self.lift_per_tilt = skew(stance_b).mT[:, 2] * SWAY_DAMPING_S, stance_b * TILT_RESPONSE
 
-    def step(
-        self, gait: Gait, base: Base, link_poses_b: Tensor, elapsed_s: Tensor, target_pos_w: Tensor, target_to_world: Tensor
-    ) -> Gait:
+    def step(self, gait: Gait, base: Base, link_poses_b: Tensor, readings: Readings, target_to_world: Tensor) -> Gait:
         robot, heading_to_world = self.robot, heading_frame(base.to_world)
-        wrists_h = (target_pos_w + target_to_world @ robot.wrist_in_tool[:3] - base.pos_w) @ heading_to_world
+        aslant_rad, back_m, crouch_m = readings.stance.unbind()
+        wrists_h = (readings.target_pos + target_to_world @ robot.wrist_in_tool[:3] - base.pos_w) @ heading_to_world
         wrist_h = LOOK_AHEAD @ wrists_h
         ahead = LOOK_AHEAD @ pointing_heading(target_to_world) @ heading_to_world[:2, :2]
         # The slack narrows while walking, so that the robot comes to rest well inside it.
         slack = SLACK * (1 - 0.6 * gait.trot)
-        turn = beyond(torch.atan2(ahead[1], ahead[0]), slack[2])
-        shift = beyond(wrist_h[:2] - robot.config.wrist_reach_m * torch.stack([turn.cos(), turn.sin()]), slack[:2])
+        turn = beyond(torch.atan2(ahead[1], ahead[0]) + aslant_rad, slack[2])
+        shift = beyond(wrist_h[:2] - (robot.config.wrist_reach_m + back_m) * torch.stack([turn.cos(), turn.sin()]), slack[:2])
         # However far the targets go later, first back away from any that come too near.
         crowding_m = length(robot.way_out(wrists_h[6:10], CROWDING_MARGIN_M)).amax(0)
         shift = shift - X[:2] * (shift[0].clamp(min=0.0) * (crowding_m / 0.02).clamp(max=1.0) + crowding_m)
@@ -81,7 +81,7 @@ class GaitPrior:
         lean_b = (robot.com_b(link_poses_b) - self.stance_centre_b)[:2]
         stumble_m = torch.cat([beyond(capture_m, FOOTPRINT_M), torch.zeros(1)]).clamp(-0.2, 0.2)
         wanted_pace = capped(3.4 * torch.cat([shift, turn[None]]) / FASTEST_PACE, 1.0) * FASTEST_PACE
-        phase = gait.phase + self.trot_hz * elapsed_s
+        phase = gait.phase + self.trot_hz * readings.elapsed_s
         return gait.replace(
             phase=phase - phase.floor(),
             need=(length(torch.cat([shift, turn[None] / 4, stumble_m])) / 0.025).clamp(max=1.6),
@@ -90,7 +90,7 @@ class GaitPrior:
             capture_m=capture_m,
             stumble_m=stumble_m,
             bow=blend(gait.bow, ((LOW_WRIST_M - base.pos_w[2] - wrist_h[2]) / 0.2).clamp(0.0, 1.0), 0.08),
-            steadying_m=self.lift_per_spin @ base.spin_b.clamp(-2.0, 2.0) + self.lift_per_tilt @ base.to_world[2],
+            steadying_m=self.lift_per_spin @ base.spin_b.clamp(-2.0, 2.0) + self.lift_per_tilt @ base.to_world[2] + crouch_m,
             load_n=blend(gait.load_n, self.quarter_weight_n * (1 + self.load_per_lean @ lean_b), 0.15),
         )
 

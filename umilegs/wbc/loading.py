@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,13 +14,25 @@ from numpy.typing import ArrayLike, NDArray
 from umilegs.errors import UserError
 from umilegs.files import read_limited
 
-CONTROLLER_FORMAT = 1
+CONTROLLER_FORMAT = 2  # Format 1 lacks the stance input
 BUNDLED = Path(__file__).with_name("bundled.onnx")
 MOST_BYTES = 256 * 2**20
 OUTPUTS = ["joint_targets", "base_pose_w", "tool_pose_w", "next_memory"]
 REFERENCE_TOLERANCE = 2e-3
 
 Targets = Callable[[NDArray[np.float64]], tuple[ArrayLike, ArrayLike]]
+
+
+class Stance(NamedTuple):
+    """Where the body keeps itself, as a change from the usual: straight behind the tool, at easy reach."""
+
+    aslant_rad: float = 0.0
+    """The body's heading less the tool's, so a positive one stands on the tool's right."""
+    back_m: float = 0.0
+    crouch_m: float = 0.0
+
+
+USUAL_STANCE, LEAST_STANCE, MOST_STANCE = Stance(), Stance(-1.25, -0.08, 0), Stance(1.25, 0.15, 0.04)
 
 
 class Provenance(msgspec.Struct):
@@ -81,6 +93,7 @@ class Controller:
         base_quat: ArrayLike,
         pose_time: float,
         targets: Targets,
+        stance: Stance = USUAL_STANCE,
     ) -> NDArray[np.float64]:
         """Joint position targets, in the order of `joint_names`. A bad reading raises ValueError and changes nothing."""
         if self._last_time is not None and not time > self._last_time:
@@ -100,6 +113,10 @@ class Controller:
             "target_pos": target_pos,
             "target_quat": target_quat,
         }
+        if "stance" in self._shapes:
+            readings["stance"] = stance
+        if stance != USUAL_STANCE:
+            self.require_stance(stance)
         inputs = {name: np.asarray(value, np.float32) for name, value in readings.items()}
         self._validate(inputs)
         joint_targets, base_pose_w, tool_pose_w, memory = self._session.run(OUTPUTS, inputs | {"memory": self._memory})
@@ -107,6 +124,14 @@ class Controller:
             raise UserError("the readings are too large to be real. Check their units: metres, radians and seconds.")
         self.base_pose_w, self.tool_pose_w, self._memory, self._last_time = base_pose_w, tool_pose_w, memory, time
         return joint_targets.astype(float)
+
+    def require_stance(self, stance: Stance) -> None:
+        if "stance" not in self._shapes and any(stance):
+            raise UserError(f"{self.path} has controller format 1, which takes no stance. Fine-tune it with `train --from`.")
+        if not all(least <= value <= most for least, value, most in zip(LEAST_STANCE, stance, MOST_STANCE, strict=True)):
+            raise UserError(
+                f"the stance {tuple(stance)} is out of range. Keep it from {tuple(LEAST_STANCE)} to {tuple(MOST_STANCE)}."
+            )
 
     def _validate(self, inputs: dict[str, NDArray[np.float32]]) -> None:
         for name, value in inputs.items():
@@ -138,9 +163,10 @@ def load_controller(path: str | PathLike[str] | None = None) -> Controller:
     metadata = session.get_modelmeta().custom_metadata_map
     if "umilegs.format" not in metadata:
         raise UserError(f"{path} is an ONNX file, but not a umilegs controller. {remedy}")
-    if metadata["umilegs.format"] != str(CONTROLLER_FORMAT):
-        version = metadata["umilegs.format"]
-        raise UserError(f"{path} has controller format {version}, and this umilegs reads {CONTROLLER_FORMAT}. Upgrade umilegs.")
+    if (version := metadata["umilegs.format"]) not in map(str, range(1, CONTROLLER_FORMAT + 1)):
+        raise UserError(
+            f"{path} has controller format {version}, and this umilegs reads up to {CONTROLLER_FORMAT}. Upgrade umilegs."
+        )
     try:
         description = msgspec.json.decode(metadata["umilegs.description"], type=Description)
         outputs = session.run(
@@ -153,3 +179,7 @@ def load_controller(path: str | PathLike[str] | None = None) -> Controller:
     if not intact:
         raise UserError(f"{path} does not reproduce its reference outputs, so it is damaged. Copy it again from its run.")
     return Controller(session, description, path)
+
+
+def named_controller(name: str | None) -> Controller:
+    return load_controller(None if name == "bundled" else name)

@@ -123,7 +123,8 @@ def begin(run: Run, device: torch.device) -> Trainer:
         # The run keeps its own copy, so that it resumes whatever becomes of the user's file.
         parts = {"recorded": run.recorded, "held_out": run.held_out}
         save(
-            run.folder / RECORDINGS, {k: [[torch.tensor(x) for x in vars(e).values()] for e in part] for k, part in parts.items()}
+            run.folder / RECORDINGS,
+            {k: [[torch.tensor(x) for x in (e.times_s, e.tool_pos_w, e.tool_quat_w)] for e in part] for k, part in parts.items()},
         )
     checkpoint(run, trainer)
     if trainer.rank == 0:

@@ -9,8 +9,7 @@ import numpy as np
 
 from umilegs.errors import UserError
 from umilegs.files import read_limited
-
-MOST_BYTES = 4 * 2**30
+from umilegs.trajectories.recording import MOST_BYTES
 
 
 class Dtype:

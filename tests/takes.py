@@ -1,0 +1,38 @@
+"""Made-up recordings."""
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, Episode, minimum_jerk, rotation, wxyz
+
+HEADER = ["time", "x", "y", "z", "qx", "qy", "qz", "qw"]
+
+
+def through(start, *moves, rate_hz=50):
+    """Smooth moves from (x, y, z, roll, pitch, yaw) to each (seconds, x, y, z, roll, pitch, yaw)."""
+    rows = [np.array(start, float)]
+    for seconds, *goal in moves:
+        rows += list(rows[-1] + minimum_jerk(np.linspace(0, 1, round(seconds * rate_hz) + 1)[1:, None]) * (goal - rows[-1]))
+    rows = np.array(rows)
+    turn = Rotation.from_euler("xyz", rows[:, 3:]) * rotation(LEVEL_TOOL_WXYZ)
+    return Episode(np.arange(len(rows)) / rate_hz, rows[:, :3], wxyz(turn))
+
+
+def reach():
+    return through((0.1, -0.2, 0.3, 0, 0.3, 0), (1, 0.3, 0.1, 0.2, 0.2, 0.8, 0.4), (1, 0.1, 0.2, 0.4, 0, 0.1, 0.1))
+
+
+def table_of(episode):
+    """The columns of HEADER."""
+    return np.c_[episode.times_s, episode.tool_pos_w, episode.tool_quat_w[:, [1, 2, 3, 0]]]
+
+
+def as_text(rows, header=HEADER, delimiter=","):
+    lines = [delimiter.join(cell if isinstance(cell, str) else f"{cell:.9f}" for cell in row) for row in rows]
+    return "\n".join([delimiter.join(header), *lines] if header else lines) + "\n"
+
+
+def assert_same_poses(episode, expected, tolerance=1e-6):
+    np.testing.assert_allclose(episode.times_s, expected.times_s, atol=2e-5)
+    np.testing.assert_allclose(episode.tool_pos_w, expected.tool_pos_w, atol=tolerance)
+    assert (rotation(episode.tool_quat_w).inv() * rotation(expected.tool_quat_w)).magnitude().max() < 10 * tolerance

@@ -1,0 +1,30 @@
+"""Recordings, as every command reads them."""
+
+import argparse
+import dataclasses
+import sys
+from pathlib import Path
+
+from umilegs.configs.reading import Reading
+from umilegs.errors import printable
+from umilegs.trajectories.episode import Episode
+from umilegs.trajectories.readers import read_sound, within_reach
+from umilegs.trajectories.recording import Recording
+
+
+def reading_of(options: argparse.Namespace) -> Reading:
+    return Reading(**{field.name: getattr(options, field.name) for field in dataclasses.fields(Reading)})
+
+
+def tell_notes(path: Path, recording: Recording) -> None:
+    for note in recording.notes:
+        print(printable(f"{path.name}: {note}"), file=sys.stderr)
+
+
+def motions_in(options: argparse.Namespace) -> list[Episode]:
+    """What --data holds, if it was given."""
+    if options.data is None:
+        return []
+    recording = within_reach(read_sound(options.data, reading_of(options)))
+    tell_notes(options.data, recording)
+    return [episode.poses_only() for episode in recording.episodes]
