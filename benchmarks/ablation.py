@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from umilegs.cli.hardware import choose_device
-from umilegs.configs.recipes import overridden
+from umilegs.configs.layers import overridden
 from umilegs.configs.settings import Settings
 from umilegs.trajectories.generator import generate_episodes
 from umilegs.wbc.exam import Exam

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import umilegs
 from umilegs.errors import UserError
-from umilegs.sim2real.simulated_robot import SimulatedRobot
+from umilegs.sim2real.replay import Bench
 from umilegs.wbc.loading import BUNDLED
 
 
@@ -22,20 +22,20 @@ def controller():
 
 def play(robot, controller, seconds, localiser="iphone", speed_m_s=0.0, spoil=lambda readings: readings):
     """Carry the tool forward at a steady speed, after a second at rest."""
-    simulated = SimulatedRobot(robot, controller, np.random.default_rng(0), 0.016, localiser)
-    simulated.stand_at(np.zeros(2), 0)
-    start, quat = simulated.tool_pose_w()
+    bench = Bench(robot, controller, np.random.default_rng(0), 0.016, localiser)
+    bench.stand_at(np.zeros(2), 0)
+    start, quat = bench.robot.tool_pose_w()
 
     def targets(times_s):
         return start + np.outer((times_s - 1).clip(0), [speed_m_s, 0, 0]), np.tile(quat, (len(times_s), 1))
 
     log = []
     for now_s in np.arange(0, seconds, 0.02):
-        command = controller.step(**spoil(simulated.readings(now_s)), targets=targets)
-        misjudged = np.linalg.norm(controller.base_pose_w[:3, 3] - simulated.data.qpos[:3])
-        simulated.tick(command)
-        assert simulated.collision() is None
-        log.append([misjudged, *(simulated.tool_pose_w()[0] - targets(np.array([now_s + 0.02]))[0][0])])
+        command = controller.step(**spoil(bench.readings(now_s)), targets=targets)
+        misjudged = np.linalg.norm(controller.base_pose_w[:3, 3] - bench.robot.data.qpos[:3])
+        bench.tick(command)
+        assert bench.robot.collision() is None
+        log.append([misjudged, *(bench.robot.tool_pose_w()[0] - targets(np.array([now_s + 0.02]))[0][0])])
     return SimpleNamespace(estimate_error_m=np.array(log)[:, 0], tool_offset_m=np.array(log)[:, 1:])
 
 
@@ -87,10 +87,10 @@ def test_a_relocalisation_is_followed_without_a_lunge(robot, controller):
 
 @pytest.fixture
 def readings(robot, controller):
-    simulated = SimulatedRobot(robot, controller, np.random.default_rng(0), 0.016, "mocap")
-    simulated.stand_at(np.zeros(2), 0)
-    pos, quat = simulated.tool_pose_w()
-    return simulated.readings(0.0) | {"targets": lambda times: (np.tile(pos, (len(times), 1)), np.tile(quat, (len(times), 1)))}
+    bench = Bench(robot, controller, np.random.default_rng(0), 0.016, "mocap")
+    bench.stand_at(np.zeros(2), 0)
+    pos, quat = bench.robot.tool_pose_w()
+    return bench.readings(0.0) | {"targets": lambda times: (np.tile(pos, (len(times), 1)), np.tile(quat, (len(times), 1)))}
 
 
 def test_the_first_command_is_near_the_default_pose_and_reset_forgets_everything(controller, readings):

@@ -2,7 +2,8 @@ import mujoco
 import numpy as np
 import torch
 
-from umilegs.envs.collisions import Collisions, forbidden_contacts
+from umilegs.envs.collisions import Collisions
+from umilegs.envs.contacts import forbidden_contacts
 from umilegs.envs.maths.algebra import quat_to_matrix
 
 
@@ -55,7 +56,7 @@ def test_clearance_runs_out_when_mujoco_finds_a_forbidden_contact_and_seldom_oth
     for i in range(count):
         data.qpos[2], data.qpos[3:7], data.qpos[7:] = heights[i], attitudes[i], poses[i]
         mujoco.mj_forward(robot.model, data)
-        touching[i] = bool(forbidden_contacts(robot, data))
+        touching[i] = bool(forbidden_contacts(robot.may_touch, data))
     assert 0.2 < touching.float().mean() < 0.8
     assert (touching & ~flagged).sum() <= 2  # Pairs too rare to be watched
     assert (flagged & ~touching).float().mean() < 0.02

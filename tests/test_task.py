@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from umilegs.configs.recipes import overridden, recipe_settings
+from umilegs.configs.layers import overridden
+from umilegs.configs.recipes import recipe_settings
 from umilegs.configs.settings import MotionSettings, Settings, TaskSettings
 from umilegs.envs.motions import STRETCH_ROWS, Motions
 from umilegs.envs.motors import deliver, new_motors

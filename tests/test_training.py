@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import umilegs
-from umilegs.configs.recipes import fine_tuning, overridden
+from umilegs.configs.layers import overridden
+from umilegs.configs.recipes import fine_tuning
 from umilegs.configs.settings import Settings
 from umilegs.trajectories.generator import generate_episodes
 from umilegs.wbc import run as runs

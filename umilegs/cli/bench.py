@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from umilegs.cli.hardware import choose_device
-from umilegs.configs.recipes import default_recipe, overridden, recipe_settings, require_consistent
+from umilegs.configs.layers import overridden
+from umilegs.configs.recipes import default_recipe, recipe_settings, require_consistent
 from umilegs.configs.robot import TICK_S
 from umilegs.envs.maths.kernel import can_compile
 from umilegs.errors import UserError

@@ -4,7 +4,7 @@ import sys
 
 import torch
 
-from umilegs.configs.recipes import overridden
+from umilegs.configs.layers import overridden
 from umilegs.configs.settings import Settings
 from umilegs.envs.maths.kernel import can_compile, use_threads
 from umilegs.errors import UserError

@@ -10,11 +10,11 @@ from typing import Any
 
 import msgspec
 
-from umilegs.cli.options import build_parser
+from umilegs.cli.commands import build_parser
 from umilegs.errors import UserError, printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-DATA_PACKAGES = {"av", "imagecodecs", "numcodecs", "pyarrow"}
+EXTRA_OF = dict.fromkeys(("av", "imagecodecs", "numcodecs", "pyarrow"), "data") | {"mujoco": "sim", "cyclonedds": "robot"}
 
 
 def run(arguments: Sequence[str]) -> tuple[Any, int]:
@@ -27,12 +27,12 @@ def run(arguments: Sequence[str]) -> tuple[Any, int]:
         with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
             result = importlib.import_module(f"umilegs.cli.{options.module}").run(options)
     except ModuleNotFoundError as missing:
-        extra = "data" if str(missing.name).partition(".")[0] in DATA_PACKAGES else options.extra
+        extra = options.extra if options.extra == "train" else EXTRA_OF.get(str(missing.name).partition(".")[0], options.extra)
         install = f"pip install '.[{extra}]' in a clone of umilegs"
         raise UserError(f"`{options.command}` needs {missing.name}, which is in the extra `{extra}`. Run: {install}.") from None
     except OSError as error:
         raise UserError(f"{error}. Check the path, its permissions and the free space.") from None
-    return result, FAILED if options.command == "check" and not result["passed"] else 0
+    return result, FAILED if options.command != "train" and result and not result.get("passed", True) else 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

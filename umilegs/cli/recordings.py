@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 from umilegs.configs.reading import Reading
-from umilegs.errors import printable
+from umilegs.errors import UserError, printable
 from umilegs.trajectories.episode import Episode
-from umilegs.trajectories.readers import read_sound, within_reach
+from umilegs.trajectories.findings import findings_in
+from umilegs.trajectories.readers import read_recording, read_sound, within_reach
 from umilegs.trajectories.recording import Recording
 
 
@@ -28,3 +29,15 @@ def motions_in(options: argparse.Namespace) -> list[Episode]:
     recording = within_reach(read_sound(options.data, reading_of(options)))
     tell_notes(options.data, recording)
     return [episode.poses_only() for episode in recording.episodes]
+
+
+def chosen_episode(path: Path, options: argparse.Namespace) -> Episode:
+    """The one that --episode names, with heights above the floor."""
+    recording = read_recording(path, reading_of(options))
+    if options.episode >= len(recording.episodes):
+        raise UserError(f"{path} has episodes 0 to {len(recording.episodes) - 1}. Pass one of those as --episode.")
+    tell_notes(path, recording)
+    errors = [finding for finding in findings_in(recording) if finding.severity == "error" and finding.episode == options.episode]
+    if errors:
+        raise UserError(f"{path}: {recording.name(options.episode)} {errors[0].message}.")
+    return recording.episodes[options.episode].moved(None, (0, 0, options.surface_height))

@@ -19,7 +19,8 @@ from umilegs.cli.check import check_and_report
 from umilegs.cli.hardware import choose_device, with_usable_backend
 from umilegs.cli.options import given_settings
 from umilegs.cli.recordings import motions_in
-from umilegs.configs.recipes import default_recipe, fine_tuning, overridden, read_changes, recipe_settings, require_consistent
+from umilegs.configs.layers import overridden, read_changes
+from umilegs.configs.recipes import default_recipe, fine_tuning, recipe_settings, require_consistent
 from umilegs.configs.settings import Settings
 from umilegs.errors import UserError
 from umilegs.trajectories.readers import split_held_out

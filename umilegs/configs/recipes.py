@@ -1,17 +1,14 @@
 """Named sets of settings, and laying a file over one."""
 
-import tomllib
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from umilegs.configs.layers import overridden
 from umilegs.configs.settings import Settings
 from umilegs.errors import UserError
-from umilegs.files import read_limited
 
 Recipe = Literal["quick", "full", "paper"]
-SETTINGS_FORMAT = 1
 MOST_ROLLOUT_SAMPLES = 2**23
 
 RECIPES: dict[Recipe, dict[str, Any]] = {
@@ -66,18 +63,6 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
 }
 
 
-def overridden(settings: Settings, changes: dict[str, Any], source: str) -> Settings:
-    """`settings` with `changes`, validated. `source` says where they came from, for an error."""
-    merged = msgspec.to_builtins(settings)
-    for key, value in changes.items():
-        merged[key] = merged[key] | value if isinstance(merged.get(key), dict) and isinstance(value, dict) else value
-    try:
-        return msgspec.convert(merged, Settings, strict=False)
-    except msgspec.ValidationError as error:
-        problem = str(error).replace("$.", "").replace(" - at ", " for ")
-        raise UserError(f"{source}: {problem}. `umilegs train --help` lists the settings.") from None
-
-
 def require_consistent(settings: Settings) -> None:
     ranges = {
         "task.motor_delay_ms": settings.task.motor_delay_ms,
@@ -107,19 +92,3 @@ def fine_tuning(recipe: Settings, parent: Settings) -> Settings:
     inherited = {name: msgspec.to_builtins(getattr(parent, name)) for name in ("task", "reward", "controller")}
     ppo = {name: getattr(parent.ppo, name) for name in ("critic_hidden", "discount", "gae_lambda", "entropy", "smoothness")}
     return overridden(recipe, inherited | {"ppo": ppo | {"target_kl": 0.01, "learning_rate": 2e-4}}, "--from")
-
-
-def read_changes(path: Path) -> dict[str, Any]:
-    content = read_limited(path, 2**20)
-    try:
-        changes = tomllib.loads(content.decode("utf-8-sig"))
-    except ValueError as error:
-        raise UserError(f"{path} is not a TOML file: {error}. See settings.toml in any run for the layout.") from None
-    if (version := changes.pop("format", SETTINGS_FORMAT)) != SETTINGS_FORMAT:
-        raise UserError(f"{path} has settings format {version}, and this umilegs reads {SETTINGS_FORMAT}. Upgrade umilegs.")
-    return changes
-
-
-def as_toml(settings: Settings) -> bytes:
-    values = {key: value for key, value in msgspec.to_builtins(settings).items() if value is not None}
-    return msgspec.toml.encode({"format": SETTINGS_FORMAT, **values})

@@ -1,25 +1,16 @@
 """How near the robot is to a contact that ends an episode. Each collider is a box with rounded edges."""
 
-from collections.abc import Sequence
-
 import mujoco
 import numpy as np
 import torch
 from torch import Tensor
 
+from umilegs.configs.robot import ARM_JOINTS, LEG_JOINTS
+from umilegs.envs.contacts import forbidden_contacts
 from umilegs.envs.maths.algebra import unit
-from umilegs.envs.robot import ARM_JOINTS, LEG_JOINTS, Robot, as_tensor, transform
+from umilegs.envs.robot import Robot, as_tensor, transform
 
 TRAVEL_RAD = np.array([1.0] * LEG_JOINTS + [2.0] * ARM_JOINTS)
-
-
-def forbidden_contacts(robot: Robot, data: mujoco.MjData) -> set[tuple[int, int]]:
-    """Pairs of geoms that touch in MuJoCo and may not."""
-    return {(min(a, b), max(a, b)) for a, b in data.contact.geom.tolist() if not (robot.may_touch[a] and robot.may_touch[b])}
-
-
-def in_words(model: mujoco.MjModel, pair: Sequence[int]) -> str:
-    return " hit ".join(model.geom(geom).name for geom in sorted(pair, reverse=True))
 
 
 def pairs_that_meet(robot: Robot) -> list[tuple[int, int]]:
@@ -32,7 +23,7 @@ def pairs_that_meet(robot: Robot) -> list[tuple[int, int]]:
     for data.qpos[7:] in np.random.default_rng(0).uniform(lower, upper, (8000, len(lower))):
         mujoco.mj_kinematics(robot.model, data)
         mujoco.mj_collision(robot.model, data)
-        pairs |= forbidden_contacts(robot, data)
+        pairs |= forbidden_contacts(robot.may_touch, data)
     return sorted(pairs)
 
 

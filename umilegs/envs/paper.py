@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from umilegs.configs.robot import TICK_S
+from umilegs.configs.robot import ARM, TICK_S
 from umilegs.envs import rewards
 from umilegs.envs.maths.algebra import length
-from umilegs.envs.robot import ARM
 
 # The reward narrows to each sigma once the mean error is under its threshold.
 POSITION_CURRICULUM = torch.tensor([(100, 2), (1, 1), (0.8, 0.5), (0.5, 0.1), (0.4, 0.05), (0.2, 0.01), (0.1, 0.005)])

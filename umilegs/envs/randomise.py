@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from umilegs.configs.robot import TICK_S
+from umilegs.configs.robot import ARM_JOINTS, JOINTS, LEG_JOINTS, TICK_S
 from umilegs.configs.settings import TaskSettings
 from umilegs.envs.maths.algebra import X, Y, blend, chance, uniform, within
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.physics.interface import Physique
-from umilegs.envs.robot import ARM_JOINTS, JOINTS, LEG_JOINTS, LINKS, Robot
+from umilegs.envs.robot import LINKS, Robot
 
 PUSH_S = 0.06
 MOST_JOINT_FRICTION = torch.tensor([0.25] * LEG_JOINTS + [0.08] * ARM_JOINTS)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from umilegs.configs.robot import TICK_S
+from umilegs.configs.robot import LEGS, TICK_S
 from umilegs.configs.settings import RewardSettings
 from umilegs.envs.maths.algebra import beyond, heading_frame, length, pointing_heading
 from umilegs.envs.physics.interface import RobotState
-from umilegs.envs.robot import LEGS, Robot
+from umilegs.envs.robot import Robot
 
 POSITION_SCALES_M = torch.tensor([0.15, 0.04, 0.012])
 ANGLE_SCALES_RAD = torch.tensor([0.8, 0.15, 0.04])

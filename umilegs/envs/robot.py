@@ -7,14 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from umilegs.configs.robot import DEFAULT_ROBOT, ROBOTS, read_robot_config
-from umilegs.envs.maths.algebra import X, Z, length, quat_to_matrix, skew
-from umilegs.errors import UserError
+from umilegs.configs.robot import ARM, DEFAULT_ROBOT, JOINTS, model_path, read_robot_config
+from umilegs.envs.contacts import harmless_geoms
+from umilegs.envs.maths.algebra import X, Y, Z, length, quat_to_matrix, skew
 
-LEG_JOINTS, ARM_JOINTS = 12, 6
-JOINTS = LEG_JOINTS + ARM_JOINTS
 LINKS = 1 + JOINTS  # The base, then the link that each joint moves
-LEGS, ARM = slice(LEG_JOINTS), slice(LEG_JOINTS, JOINTS)
 GRAVITY_W = torch.tensor([0, 0, -9.81])
 FALLING_TIME_S = 0.18  # The time constant of a pendulum as tall as the robot
 
@@ -34,10 +31,8 @@ class Robot:
     """Four legs of three joints, then an arm of six, in the model's order. Link i is MuJoCo's body i + 1."""
 
     def __init__(self, name: str = DEFAULT_ROBOT) -> None:
-        if name not in (known := sorted(path.stem for path in ROBOTS.glob("*.toml"))):
-            raise UserError(f"there is no robot {name!r} in this umilegs, only {', '.join(known)}. Upgrade umilegs.")
         self.name, self.config = name, read_robot_config(name)
-        self.model = model = mujoco.MjModel.from_xml_path(str(ROBOTS / f"{name}.xml"))
+        self.model = model = mujoco.MjModel.from_xml_path(str(model_path(name)))
         self.joint_names = [model.joint(j).name for j in range(1, model.njnt)]
         joints = [model.joint(name) for name in self.joint_names]
         motors = [model.actuator(name) for name in self.joint_names]
@@ -60,7 +55,7 @@ class Robot:
         self.imu_pos_b = as_tensor(model.site("imu").pos)
         self.tool_in_hand = transform(model.site("tool").pos, model.site("tool").quat)
 
-        self.may_touch = [model.body(body).name in self.config.may_touch for body in model.geom_bodyid]
+        self.may_touch = harmless_geoms(model, self.config)
         feet = [model.geom(name) for name in self.config.feet]
         self.foot_links = [int(foot.bodyid[0]) - 1 for foot in feet]
         self.foot_in_link = as_tensor([[*foot.pos, 1] for foot in feet])
@@ -110,3 +105,8 @@ class Robot:
         """Centres of the feet. Shape (4, 3)."""
         calves = link_poses_b[torch.tensor(self.foot_links) - 1]
         return (calves[:, :3] * self.foot_in_link[:, None]).sum(-1)
+
+    def footholds_w(self, link_poses_b: Tensor, to_world: Tensor, origin_b: Tensor) -> Tensor:
+        """The point of each foot that stays put, from `origin_b` in world axes. A round foot rolls, so it lies along the calf."""
+        calf_up_w = link_poses_b[torch.tensor(self.foot_links) - 1][:, :3, 2] @ to_world.T
+        return (self.foot_pos_b(link_poses_b) - origin_b) @ to_world.T - calf_up_w * (1.3 * self.foot_radius[:, None] * (X + Y))

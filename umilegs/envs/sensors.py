@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from umilegs.configs.robot import TICK_S
+from umilegs.configs import sensor_errors as errors
+from umilegs.configs.robot import JOINTS, TICK_S
 from umilegs.envs.maths.algebra import (
     chance,
     cross,
@@ -21,16 +22,10 @@ from umilegs.envs.maths.algebra import (
 )  # fmt: skip
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.physics.interface import RobotState
-from umilegs.envs.robot import GRAVITY_W, JOINTS, Robot
+from umilegs.envs.robot import GRAVITY_W, Robot
 
 PREVIEW_S = torch.tensor([0, 0.02, 0.04, 0.06, 0.08, 0.1, 0.12, 0.2, 0.35, 0.6, 1.0])
 POSE_HISTORY = 10
-
-# Standard deviations, in SI units.
-JOINT_POS_NOISE, JOINT_VEL_NOISE, FOOT_FORCE_NOISE = 0.001, 0.2, 3.0
-GYRO_NOISE, GYRO_BIAS, ACCEL_NOISE, ACCEL_BIAS = 0.02, 0.003, 0.05, 0.05
-ATTITUDE_NOISE, TILT_BIAS = 0.002, 0.004
-MOCAP_NOISE_M, PHONE_NOISE_M = 0.0003, 0.001
 
 
 class Readings(Record):
@@ -75,9 +70,9 @@ def new_sensors(state: RobotState, phone_share: Tensor) -> Sensors:
     is_phone = chance(phone_share)
     latency_s = torch.where(is_phone, uniform((0.1, 0.16)), uniform((0.005, 0.02)))
     return Sensors.zeros().replace(
-        gyro_bias=GYRO_BIAS * torch.randn(3),
-        accel_bias=ACCEL_BIAS * torch.randn(3),
-        tilt_bias=TILT_BIAS * torch.randn(3),
+        gyro_bias=errors.GYRO_BIAS * torch.randn(3),
+        accel_bias=errors.ACCEL_BIAS * torch.randn(3),
+        tilt_bias=errors.TILT_BIAS * torch.randn(3),
         imu_yaw=within(math.pi),
         foot_gain=1 + within(0.3, 4),
         timer_jitter_s=0.001 * torch.rand(()) ** 3,
@@ -94,7 +89,7 @@ def localise(sensors: Sensors, state: RobotState, may_fail: Tensor) -> Sensors:
     past_poses = torch.cat([torch.cat([state.base_pos_w, state.base_quat_w])[None], sensors.past_poses[:-1]])
     age_s = sensors.latency_s + torch.rand(()) * torch.where(is_phone, 1 / 60, 1 / 240)
     pos, quat = sample_history(torch.arange(POSE_HISTORY) * TICK_S, past_poses, age_s).split([3, 4])
-    noise_m = torch.where(is_phone, PHONE_NOISE_M, MOCAP_NOISE_M)
+    noise_m = torch.where(is_phone, errors.PHONE_NOISE_M, errors.MOCAP_NOISE_M)
     pos = pos + torch.where(is_phone & may_fail & chance(0.005), 0.1, noise_m) * torch.randn(3)
     pose = torch.cat([pos, turned(unit(quat), 2 * noise_m * torch.randn(3))])
     left_s = torch.where(is_phone & may_fail & chance(0.002), uniform((0.1, 0.6)), sensors.dropout_left_s - TICK_S)
@@ -117,12 +112,12 @@ def sense(robot: Robot, sensors: Sensors, state: RobotState, may_fail: Tensor) -
     sensors = localise(sensors, state, may_fail).replace(imu_vel_w=imu_vel_w, clock_error_s=clock_error_s)
     return sensors, Readings.zeros().replace(
         elapsed_s=elapsed_s,
-        joint_pos=state.joint_pos + JOINT_POS_NOISE * torch.randn(JOINTS),
-        joint_vel=state.joint_vel + JOINT_VEL_NOISE * torch.randn(JOINTS),
-        gyro=state.base_spin_b + sensors.gyro_bias + GYRO_NOISE * torch.randn(3),
-        accel=accel_b + sensors.accel_bias + ACCEL_NOISE * torch.randn(3),
-        imu_quat=turned(attitude, sensors.tilt_bias + ATTITUDE_NOISE * torch.randn(3)),
-        foot_force=(state.foot_force_w[:, 2] * sensors.foot_gain + FOOT_FORCE_NOISE * torch.randn(4)).clamp(min=0),
+        joint_pos=state.joint_pos + errors.JOINT_POS_NOISE * torch.randn(JOINTS),
+        joint_vel=state.joint_vel + errors.JOINT_VEL_NOISE * torch.randn(JOINTS),
+        gyro=state.base_spin_b + sensors.gyro_bias + errors.GYRO_NOISE * torch.randn(3),
+        accel=accel_b + sensors.accel_bias + errors.ACCEL_NOISE * torch.randn(3),
+        imu_quat=turned(attitude, sensors.tilt_bias + errors.ATTITUDE_NOISE * torch.randn(3)),
+        foot_force=(state.foot_force_w[:, 2] * sensors.foot_gain + errors.FOOT_FORCE_NOISE * torch.randn(4)).clamp(min=0),
         base_pos=sensors.located_pose[:3],
         base_quat=sensors.located_pose[3:],
         pose_age_s=sensors.located_age_s + clock_error_s,

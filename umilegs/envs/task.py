@@ -31,8 +31,8 @@ from umilegs.envs.randomise import Disturbances, disturb, new_disturbances, rand
 from umilegs.envs.robot import Robot, as_tensor
 from umilegs.envs.sensors import Readings, Sensors, new_sensors, sense
 from umilegs.envs.targets import Script, preview, random_preview_s, targets_at
+from umilegs.trajectories.episode import GLIDE_S, SCORED_FROM_S
 
-GLIDE_S, SCORED_FROM_S = 2.0, 3.0
 LOST_M = 1.0
 
 

@@ -80,7 +80,7 @@ def failure_of(robot: Robot, episode: Episode, trial: Trial) -> Failure | None:
         return Failure(
             float(episode.times_s[sunk.argmax()]), "obstacle", f"the tool goes up to {depth_cm:.0f} cm below the floor"
         )
-    missed = (trial.ticks[:, :2] > (MOST_ERROR_M, MOST_ERROR_RAD)).any(1)
+    missed = (trial.ticks[:, 0] > MOST_ERROR_M) | (trial.ticks[:, 1] > MOST_ERROR_RAD)
     if len(lasting := np.flatnonzero(np.convolve(np.r_[missed, 0], np.ones(LASTING_TICKS)) == LASTING_TICKS)):
         tick = int(lasting[0]) - LASTING_TICKS + 1
         worst_m, worst_rad = trial.ticks[tick:, :2].max(0)
@@ -142,7 +142,7 @@ class Judge:
         for (_, failure), (_, pace), slow in zip(failed, stretches, retried, strict=True):
             if slow.failure is None:
                 failure.cause, failure.detail = "too fast", f"{pace}, {failure.detail}"
-            elif slow.failure.cause != failure.cause:
+            elif failure.cause == "out of reach" != slow.failure.cause:
                 failure.cause, failure.detail = slow.failure.cause, f"even played slowly, {slow.failure.detail}"
 
     def _hit(self, trial: Trial, margin_m: float) -> Failure | None:

@@ -1,21 +1,30 @@
 """Play one episode on the simulated robot, through the controller's public interface."""
 
+import copy
 import functools
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import mujoco
 import numpy as np
 import torch
+from numpy.random import Generator
 
 from umilegs.configs.robot import TICK_S
-from umilegs.envs.maths.algebra import quat_blend
+from umilegs.configs.sensor_errors import LOCALISER_LATENCY_S, LOCALISER_NOISE_M
+from umilegs.configs.settings import TaskSettings
+from umilegs.envs.physics.mujoco_batch import write_physique
+from umilegs.envs.randomise import random_physique
 from umilegs.envs.robot import Robot
-from umilegs.envs.task import GLIDE_S, LOST_M, SCORED_FROM_S
-from umilegs.sim2real.simulated_robot import SimulatedRobot
-from umilegs.trajectories.episode import Episode, Floats, minimum_jerk, with_continuous_sign
+from umilegs.envs.task import LOST_M
+from umilegs.sim2real.samples import Command, body_readings
+from umilegs.sim2real.simulation.robot import STEPS_PER_TICK, SimulatedRobot
+from umilegs.trajectories.episode import OPEN_WIDTH_M, SCORED_FROM_S, Episode, Floats
+from umilegs.trajectories.poses import angle_between
 from umilegs.wbc.figures import COLUMNS, LOST, Trial
 from umilegs.wbc.loading import USUAL_STANCE, Controller, Stance, load_controller
 
@@ -32,14 +41,34 @@ class Replay:
     """The base's first x, y and heading. By default it is roughly behind the tool."""
 
 
-def with_glide(episode: Episode, pos_w: Floats, quat_w: Floats) -> Episode:
-    """Glide from a pose to the episode's first, wait there, then play it."""
-    times_s = np.arange(0, SCORED_FROM_S - TICK_S / 2, TICK_S)
-    share = minimum_jerk(torch.tensor(times_s / GLIDE_S).clamp(max=1))[:, None]
-    pos = pos_w + share.numpy() * (episode.tool_pos_w[0] - pos_w)
-    quat = quat_blend(torch.tensor(quat_w), torch.tensor(episode.tool_quat_w[0]), share).numpy()
-    quats = with_continuous_sign(np.r_[quat, episode.tool_quat_w])
-    return Episode(np.r_[times_s, SCORED_FROM_S + episode.times_s], np.r_[pos, episode.tool_pos_w], quats)
+class Bench:
+    """A random robot under a controller's own gains, standing in its default pose."""
+
+    def __init__(self, robot: Robot, controller: Controller, rng: Generator, motor_delay_s: float, localiser: str) -> None:
+        torch.manual_seed(int(rng.integers(2**32)))
+        physique, model = random_physique(robot, TaskSettings(), roughness=torch.zeros(())), copy.copy(robot.model)
+        write_physique(robot, physique, model.__getattribute__)
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+        self.controller, self.localiser = controller, localiser
+        self.robot = SimulatedRobot(model, robot.config, controller.joint_names, rng, motor_delay_s)
+        self.robot.kp_scale, self.robot.kd_scale = (physique.kp / robot.kp).numpy(), (physique.kd / robot.kd).numpy()
+
+    def _command(self, joint_targets: Floats) -> Command:
+        return Command(joint_targets, self.controller.kp, self.controller.kd, OPEN_WIDTH_M)
+
+    def stand_at(self, xy_w: Floats, yaw: float) -> None:
+        self.samples = self.robot.place(xy_w, yaw, self._command(self.controller.default_pose))
+
+    def readings(self, time_s: float) -> dict[str, Any]:
+        """Every argument of `Controller.step` but the targets."""
+        latency_s = LOCALISER_LATENCY_S[self.localiser]
+        pose = self.robot.located(latency_s, LOCALISER_NOISE_M[self.localiser])
+        located = {"base_pos": pose[:3], "base_quat": pose[3:], "pose_time": time_s - latency_s}
+        return {"time": time_s, **body_readings(*self.samples), **located}
+
+    def tick(self, joint_targets: Floats) -> None:
+        self.robot.send(self._command(joint_targets))
+        self.samples = self.robot.advance(STEPS_PER_TICK)
 
 
 @functools.cache
@@ -51,12 +80,13 @@ def opened(path: Path) -> tuple[Controller, Robot]:
 def replay(job: Replay) -> Trial:
     controller, robot = opened(job.controller)
     rng = np.random.default_rng(job.seed)
-    simulated = SimulatedRobot(robot, controller, rng, job.motor_delay_s, job.localiser)
+    bench = Bench(robot, controller, rng, job.motor_delay_s, job.localiser)
+    simulated = bench.robot
     heading, behind_m = job.episode.first_heading_rad(), float(robot.tool_pose_b(robot.link_poses_b(robot.default_pose))[0, 3])
     behind_w = np.r_[job.episode.tool_pos_w[0, :2] - behind_m * np.array([np.cos(heading), np.sin(heading)]), heading]
     placement_w = behind_w + rng.uniform(-1, 1, 3) * (0.15, 0.15, 0.3) if job.placement_w is None else job.placement_w
-    simulated.stand_at(placement_w[:2], placement_w[2])
-    script = with_glide(job.episode, *simulated.tool_pose_w())
+    bench.stand_at(placement_w[:2], placement_w[2])
+    script = job.episode.after_glide(*simulated.tool_pose_w())
     times_s = np.arange(int(script.duration_s / TICK_S) + 2) * TICK_S
     target_pos_w, target_quat_w = script.at(times_s)
     target_speed = np.linalg.norm(np.diff(target_pos_w, axis=0), axis=1) / TICK_S
@@ -64,18 +94,25 @@ def replay(job: Replay) -> Trial:
     controller.reset()
     commands, rows, qpos, failure = [controller.default_pose] * 2, [], [], None
     for tick, now_s in enumerate(times_s[:-1]):
-        commands.append(controller.step(**simulated.readings(now_s), targets=script.at, stance=job.stance))
-        simulated.tick(commands[-1])
+        commands.append(controller.step(**bench.readings(now_s), targets=script.at, stance=job.stance))
+        bench.tick(commands[-1])
         pos_w, quat_w = simulated.tool_pose_w()
-        error_m, torque = np.linalg.norm(pos_w - target_pos_w[tick + 1]), simulated.joint_torque()
+        error_m, torque = np.linalg.norm(pos_w - target_pos_w[tick + 1]), simulated.data.actuator_force[simulated.motor_ids]
         if failure := simulated.collision() or (None if error_m < LOST_M else LOST):
             break
         if times_s[tick + 1] > SCORED_FROM_S:
             qpos.append(simulated.data.qpos.copy())
-            angle = 2 * np.arccos(min(abs(quat_w @ target_quat_w[tick + 1]), 1))
+            angle = angle_between(quat_w, target_quat_w[tick + 1])
             jitter = np.abs(commands[-1] - 2 * commands[-2] + commands[-3]).mean()
             rows.append(
-                [error_m, angle, target_speed[tick], np.abs(torque * simulated.data.qvel[6:]).sum(), torque @ torque, jitter]
+                [
+                    error_m,
+                    angle,
+                    target_speed[tick],
+                    np.abs(torque * simulated.data.qvel[simulated.qvel_ids]).sum(),
+                    torque @ torque,
+                    jitter,
+                ]
             )
     return Trial(np.array(rows).reshape(-1, len(COLUMNS)), failure, np.reshape(qpos, (-1, robot.model.nq)))
 

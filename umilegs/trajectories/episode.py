@@ -15,6 +15,7 @@ Image = NDArray[np.uint8]  # (height, width, 3), RGB
 LEVEL_TOOL_WXYZ = (0.5, -0.5, 0.5, -0.5)  # UMI's tool frame, held level and pointing along world x
 LOWEST_TOOL_M = 0.03  # Any lower and the fingers' own thickness is in the surface
 OPEN_WIDTH_M = 0.085
+GLIDE_S, SCORED_FROM_S = 2.0, 3.0  # The tool glides to a motion's first pose, and waits
 
 
 def minimum_jerk(share: Any) -> Any:
@@ -120,6 +121,20 @@ class Episode:
         """Played on a surface this high, lifted clear of the floor if need be, and starting above the origin."""
         lift = max(height_m, LOWEST_TOOL_M - self.tool_pos_w[:, 2].min())
         return self.moved(None, np.r_[-self.tool_pos_w[0, :2], lift])
+
+    def after_glide(self, pos_w: Floats, quat_w: Floats, width_m: float = OPEN_WIDTH_M) -> "Episode":
+        """Glide from a pose to the first, wait there, and play from SCORED_FROM_S on."""
+        ends = (np.array([pos_w, self.tool_pos_w[0]]), with_continuous_sign(np.array([quat_w, self.tool_quat_w[0]])))
+        straight = Episode(np.arange(2.0), *ends, np.r_[width_m, self.width_at(0)])
+        times_s = np.linspace(0, SCORED_FROM_S, 150, endpoint=False)
+        share = minimum_jerk((times_s / GLIDE_S).clip(max=1))
+        pos, quat = straight.at(share)
+        return Episode(
+            np.r_[times_s, SCORED_FROM_S + self.times_s],
+            np.r_[pos, self.tool_pos_w],
+            with_continuous_sign(np.r_[quat, self.tool_quat_w]),
+            np.r_[straight.width_at(share), self.width_at(self.times_s)],
+        )
 
     def first_heading_rad(self) -> float:
         """The direction that the tool is held from at the start, even if it points straight down."""

@@ -1,40 +1,53 @@
 """Pictures from videos and files, and UMI's way of cropping them."""
 
 import io
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import PIL.Image
+import PIL.ImageDraw
 
 from umilegs.errors import UserError
 from umilegs.trajectories.episode import Image
 
 UMI_PIXELS = 224
-# The left half of the gripper's body, from the picture's centre, in picture heights (UMI, umi/common/cv_util.py).
-GRIPPER_OUTLINE = (np.array([(1352, 1730), (1100, 1700), (650, 1500), (0, 1350), (0, 2028), (1352, 2704)]) - (1352, 1014)) / 2028
+# On the left of a 2704 by 2028 picture (UMI, umi/common/cv_util.py).
+GRIPPER_OUTLINE = [(1352, 1730), (1100, 1700), (650, 1500), (0, 1350), (0, 2028), (1352, 2704)]
+MIRROR_OUTLINE = [(540, 1700), (680, 1450), (590, 1070), (290, 1130), (290, 1770), (550, 1770)]
 NEAR_FRAMES = 30
 
 
-def decode_picture(content: bytes) -> Image:
-    import PIL.Image
-
+def decode_picture(content: bytes, pixels: int | None = None) -> Image:
+    """With `pixels`, one of another size is refused before it is decoded."""
     try:
-        return np.asarray(PIL.Image.open(io.BytesIO(content), formats=["JPEG", "PNG"]).convert("RGB"))
+        picture = PIL.Image.open(io.BytesIO(content), formats=["JPEG", "PNG"])
+        if pixels and picture.size != (pixels, pixels):
+            raise UserError(f"a picture is {picture.width} by {picture.height} pixels, where {pixels} by {pixels} are needed")
+        return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
     except (OSError, PIL.Image.DecompressionBombError):
-        raise UserError("a picture is cut short, or is neither JPEG nor PNG. Copy the recording again") from None
+        raise UserError("a picture is cut short, or is neither JPEG nor PNG") from None
 
 
-def as_umi_sees(image: Image, pixels: int = UMI_PIXELS) -> Image:
-    """The centre square, with the gripper's body blacked out."""
-    import PIL.Image
-    import PIL.ImageDraw
+def as_jpeg(image: Image) -> bytes:
+    PIL.Image.fromarray(image).save(content := io.BytesIO(), "JPEG", quality=92)
+    return content.getvalue()
 
+
+def centre_square(image: Image, pixels: int) -> Image:
     picture, side = PIL.Image.fromarray(image), min(image.shape[:2])
     left, top = (picture.width - side) / 2, (picture.height - side) / 2
-    picture = picture.resize((pixels, pixels), PIL.Image.Resampling.BOX, (left, top, left + side, top + side))
-    for mirror in (1, -1):
-        PIL.ImageDraw.Draw(picture).polygon((pixels * (0.5 + GRIPPER_OUTLINE * (mirror, 1))).ravel().tolist(), "black")
+    return np.asarray(picture.resize((pixels, pixels), PIL.Image.Resampling.BOX, (left, top, left + side, top + side)))
+
+
+def as_umi_sees(image: Image, pixels: int = UMI_PIXELS, no_mirrors: bool = False) -> Image:
+    """The centre square, with the gripper's body blacked out."""
+    picture = PIL.Image.fromarray(centre_square(image, pixels))
+    for outline, side in itertools.product((GRIPPER_OUTLINE, MIRROR_OUTLINE)[: 1 + no_mirrors], (1, -1)):
+        corners = 0.5 + (np.array(outline) - (1352, 1014)) / 2028 * (side, 1)
+        PIL.ImageDraw.Draw(picture).polygon((pixels * corners).ravel().tolist(), "black")
     return np.asarray(picture)
 
 

@@ -30,6 +30,8 @@ def format_of(path: Path) -> str | None:
         return next((module for mark, module in marks.items() if (path / mark).is_file()), None)
     with path.open("rb") as file:
         start = file.read(2)
+    if start == b"\x89M" or path.suffix.lower() == ".mcap":
+        return "run_log"
     if start == b"PK" or path.suffix.lower() in ARCHIVE_SUFFIXES:
         return "replay_buffer" if Archive(path).folder_of("meta/episode_ends/") is not None else "stick"
     return "pickles" if start[:1] == b"\x80" or path.suffix.lower() in PICKLE_SUFFIXES else "text"
@@ -44,7 +46,7 @@ def recordings_under(folder: Path) -> list[Path]:
             continue
         if path.is_dir():
             found += [path] if format_of(path) else [] if path.is_symlink() else recordings_under(path)
-        elif path.suffix.lower() in TEXT_SUFFIXES | PICKLE_SUFFIXES | ARCHIVE_SUFFIXES:
+        elif path.suffix.lower() in TEXT_SUFFIXES | PICKLE_SUFFIXES | ARCHIVE_SUFFIXES | {".mcap"}:
             # The Stick's pipeline leaves each archive beside the folder that it made from it.
             found += [] if (path.with_suffix("") / "labels.json").is_file() else [path]
     return found

@@ -6,7 +6,7 @@ The kinematics iterate on their own last answer, never on the encoders, so that 
 import torch
 from torch import Tensor
 
-from umilegs.configs.robot import TICK_S
+from umilegs.configs.robot import ARM, ARM_JOINTS, TICK_S
 from umilegs.envs.maths.algebra import (
     blend,
     capped,
@@ -22,7 +22,7 @@ from umilegs.envs.maths.algebra import (
     unit,
 )
 from umilegs.envs.maths.record import Record, shaped
-from umilegs.envs.robot import ARM, ARM_JOINTS, GRAVITY_W, Robot, as_tensor
+from umilegs.envs.robot import GRAVITY_W, Robot, as_tensor
 from umilegs.wbc.estimator import Base
 
 # The first seven targets centre on 60 ms ahead, which is about the motors' delay plus their lag, kd / kp.

@@ -12,12 +12,13 @@ import torch
 from mujoco.batch import Batch
 from rsl_rl.algorithms import PPO
 
-from umilegs.configs.recipes import overridden
+from umilegs.configs.layers import overridden
+from umilegs.configs.robot import JOINTS
 from umilegs.configs.settings import Settings
 from umilegs.envs.physics.compiled import CompiledPhysics
 from umilegs.envs.physics.interface import SUBSTEPS, Drive, RobotState
 from umilegs.envs.randomise import random_physique
-from umilegs.envs.robot import JOINTS, Robot, as_tensor
+from umilegs.envs.robot import Robot, as_tensor
 from umilegs.envs.task import Outcome, settled
 from umilegs.wbc.fleet import Fleet
 from umilegs.wbc.ppo import ppo_arguments

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from umilegs.configs.robot import TICK_S
+from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, TICK_S
 from umilegs.configs.settings import ControllerSettings
 from umilegs.envs.maths.algebra import blend, matrix_turn, quat_to_matrix, unit
 from umilegs.envs.maths.record import Record, joined, shaped
-from umilegs.envs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, Robot
+from umilegs.envs.robot import Robot
 from umilegs.envs.sensors import PREVIEW_S, Readings
 from umilegs.wbc.arm_prior import ArmPlan, ArmPrior
 from umilegs.wbc.estimator import Base, Estimator, Track, as_reported
@@ -45,6 +45,7 @@ class Observation:
     features: Tensor
     base: Base
     tool_pose_w: Tensor  # (3, 4)
+    link_poses_b: Tensor
 
 
 class WholeBodyController:
@@ -91,7 +92,7 @@ class WholeBodyController:
         else:
             features = self._features(memory, readings, base, joint_vel, tool_b, shift_b, target_b)
         tool_w = base.to_world @ tool_b + base.pos_w[:, None] * torch.eye(4)[3]
-        return Observation(memory, features.clamp(-MOST_FEATURE, MOST_FEATURE), base, tool_w)
+        return Observation(memory, features.clamp(-MOST_FEATURE, MOST_FEATURE), base, tool_w, poses_b)
 
     def _features(
         self, memory: Memory, readings: Readings, base: Base, joint_vel: Tensor, tool_b: Tensor, shift_b: Tensor, target_b: Tensor

@@ -120,10 +120,7 @@ class Estimator:
         accel_w = to_world @ (accel_b - cross(turn_b / 2, accel_b)) + GRAVITY_W
         mean_vel_w = track.imu_vel_w + accel_w * (dt / 2)
 
-        # A round foot rolls, so the point that stays put lies below its centre, along the calf.
-        calf_up_w = link_poses_b[torch.tensor(robot.foot_links) - 1][:, :3, 2] @ to_world.T
-        footholds = (robot.foot_pos_b(link_poses_b) - robot.imu_pos_b) @ to_world.T
-        footholds = footholds - calf_up_w * (1.3 * robot.foot_radius[:, None] * (X + Y))
+        footholds = robot.footholds_w(link_poses_b, to_world, robot.imu_pos_b)
         planted = (readings.foot_force > PLANTED_N).float()
         stayed = planted * track.planted
         legs_say = stayed @ ((track.footholds - footholds) / dt - mean_vel_w) / stayed.sum().clamp(min=2.0)

@@ -7,17 +7,17 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from umilegs.configs.recipes import overridden
+from umilegs.configs.layers import overridden
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.settings import Settings
-from umilegs.envs.collisions import in_words
+from umilegs.envs.contacts import in_words
 from umilegs.envs.maths.algebra import quat_to_matrix
 from umilegs.envs.maths.kernel import can_compile
 from umilegs.envs.motions import Motions
 from umilegs.envs.physics.interface import RobotState
 from umilegs.envs.robot import Robot
-from umilegs.envs.task import LOST_M, SCORED_FROM_S, Assignment, Outcome
-from umilegs.trajectories.episode import Episode
+from umilegs.envs.task import LOST_M, Assignment, Outcome
+from umilegs.trajectories.episode import SCORED_FROM_S, Episode
 from umilegs.wbc.export import stored_networks
 from umilegs.wbc.figures import COLUMNS, LOST, TIPPED, Trial
 from umilegs.wbc.fleet import Fleet

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from umilegs.configs.robot import TICK_S
-from umilegs.envs.maths.algebra import IDENTITY_QUAT, quat_from_rotvec
+from umilegs.envs.maths.algebra import IDENTITY_QUAT, Z, quat_from_rotvec
 from umilegs.envs.robot import GRAVITY_W, Robot
 from umilegs.envs.sensors import PREVIEW_S, Readings
 from umilegs.errors import UserError
@@ -34,7 +34,9 @@ class ControllerGraph(torch.nn.Module):
         memory = self.controller.act(seen.memory, self.actor(seen.features[None])[0])
         base_pose_w = torch.cat([seen.base.to_world, seen.base.pos_w[:, None]], 1)
         poses = (torch.cat([pose, torch.eye(4)[3:]]) for pose in (base_pose_w, seen.tool_pose_w))
-        return memory.command.clone(), *poses, memory.pack()
+        robot = self.controller.robot
+        feet_w = robot.footholds_w(seen.link_poses_b, seen.base.to_world, torch.zeros(3)).mean(0)
+        return memory.command.clone(), *poses, robot.foot_radius.mean() * Z - feet_w, memory.pack()
 
 
 def reference_readings(robot: Robot, generator: torch.Generator) -> Readings:
@@ -51,6 +53,10 @@ def reference_readings(robot: Robot, generator: torch.Generator) -> Readings:
     )
     noisy = Readings.unpack(still.pack() + 0.002 * torch.randn(Readings.width(), generator=generator))
     return noisy.replace(elapsed_s=torch.tensor(TICK_S), pose_age_s=torch.tensor(0.03))
+
+
+def tidy(values: Tensor) -> list[float]:
+    return values.double().round(decimals=6).tolist()
 
 
 def export_controller(
@@ -82,11 +88,15 @@ def export_controller(
     description = Description(
         robot=robot.name,
         joint_names=robot.joint_names,
-        kp=robot.kp.double().round(decimals=6).tolist(),
-        kd=robot.kd.double().round(decimals=6).tolist(),
-        default_pose=robot.default_pose.double().round(decimals=6).tolist(),
+        kp=tidy(robot.kp),
+        kd=tidy(robot.kd),
+        default_pose=tidy(robot.default_pose),
+        lower=tidy(controller.lower),
+        upper=tidy(controller.upper),
+        torque_limit=tidy(robot.torque_limit),
+        arm_slew_rad_s=tidy(robot.arm_slew_rad_s),
         rate_hz=1 / TICK_S,
-        preview_s=PREVIEW_S.double().round(decimals=6).tolist(),
+        preview_s=tidy(PREVIEW_S),
         reference_inputs={name: value.tolist() for name, value in inputs.items()},
         reference_outputs={name: value.tolist() for name, value in zip(OUTPUTS, outputs, strict=True)},
         training=training,

@@ -8,9 +8,10 @@ import math
 import torch
 from torch import Tensor
 
+from umilegs.configs.robot import LEG_JOINTS, LEGS
 from umilegs.envs.maths.algebra import X, Y, Z, beyond, blend, capped, cross, heading_frame, length, pointing_heading, skew
 from umilegs.envs.maths.record import Record, shaped
-from umilegs.envs.robot import GRAVITY_W, LEG_JOINTS, LEGS, Robot
+from umilegs.envs.robot import GRAVITY_W, Robot
 from umilegs.envs.sensors import Readings
 from umilegs.wbc.estimator import Base
 

@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 from umilegs.errors import UserError
 from umilegs.files import read_limited
 
-CONTROLLER_FORMAT = 2  # Format 1 lacks the stance input
+CONTROLLER_FORMAT = 2
 BUNDLED = Path(__file__).with_name("bundled.onnx")
 MOST_BYTES = 256 * 2**20
-OUTPUTS = ["joint_targets", "base_pose_w", "tool_pose_w", "next_memory"]
+OUTPUTS = ["joint_targets", "base_pose_w", "tool_pose_w", "base_from_feet_w", "next_memory"]
 REFERENCE_TOLERANCE = 2e-3
 
 Targets = Callable[[NDArray[np.float64]], tuple[ArrayLike, ArrayLike]]
@@ -33,6 +33,13 @@ class Stance(NamedTuple):
 
 
 USUAL_STANCE, LEAST_STANCE, MOST_STANCE = Stance(), Stance(-1.25, -0.08, 0), Stance(1.25, 0.15, 0.04)
+
+
+def require_stance(stance: Stance) -> None:
+    if not all(least <= value <= most for least, value, most in zip(LEAST_STANCE, stance, MOST_STANCE, strict=True)):
+        raise UserError(
+            f"the stance {tuple(stance)} is out of range. Keep it from {tuple(LEAST_STANCE)} to {tuple(MOST_STANCE)}."
+        )
 
 
 class Provenance(msgspec.Struct):
@@ -52,6 +59,10 @@ class Description(msgspec.Struct):
     kp: list[float]
     kd: list[float]
     default_pose: list[float]
+    lower: list[float]
+    upper: list[float]
+    torque_limit: list[float]
+    arm_slew_rad_s: list[float]
     rate_hz: float
     preview_s: list[float]
     reference_inputs: dict[str, Any]
@@ -62,7 +73,8 @@ class Description(msgspec.Struct):
 class Controller:
     """Call `reset` with the robot standing still, then `step` at `rate_hz`. Quaternions are wxyz; the world is z-up.
 
-    After a step, `base_pose_w` and `tool_pose_w` hold the estimated poses as 4x4 matrices.
+    After a step, `base_pose_w` and `tool_pose_w` hold the estimated poses as 4x4 matrices. `base_from_feet_w` is where the legs
+    put the base, from the floor at the middle of the feet.
     """
 
     def __init__(self, session: onnxruntime.InferenceSession, description: Description, path: Path) -> None:
@@ -76,8 +88,8 @@ class Controller:
     def reset(self) -> None:
         self._memory = np.zeros(self._shapes["memory"], np.float32)
         self._last_time: float | None = None
-        self.base_pose_w: NDArray[np.float32] | None = None
-        self.tool_pose_w: NDArray[np.float32] | None = None
+        self.base_pose_w, self.tool_pose_w = np.full((2, 4, 4), np.nan)
+        self.base_from_feet_w = np.full(3, np.nan)
 
     def step(
         self,
@@ -112,26 +124,24 @@ class Controller:
             "pose_age_s": time - pose_time,
             "target_pos": target_pos,
             "target_quat": target_quat,
+            "stance": stance,
         }
-        if "stance" in self._shapes:
-            readings["stance"] = stance
-        if stance != USUAL_STANCE:
-            self.require_stance(stance)
+        require_stance(stance)
         inputs = {name: np.asarray(value, np.float32) for name, value in readings.items()}
         self._validate(inputs)
-        joint_targets, base_pose_w, tool_pose_w, memory = self._session.run(OUTPUTS, inputs | {"memory": self._memory})
+        joint_targets, *poses, memory = self._session.run(OUTPUTS, inputs | {"memory": self._memory})
         if not np.isfinite(memory).all():
             raise UserError("the readings are too large to be real. Check their units: metres, radians and seconds.")
-        self.base_pose_w, self.tool_pose_w, self._memory, self._last_time = base_pose_w, tool_pose_w, memory, time
+        self.base_pose_w, self.tool_pose_w, self.base_from_feet_w = (pose.astype(float) for pose in poses)
+        self._memory, self._last_time = memory, time
         return joint_targets.astype(float)
 
-    def require_stance(self, stance: Stance) -> None:
-        if "stance" not in self._shapes and any(stance):
-            raise UserError(f"{self.path} has controller format 1, which takes no stance. Fine-tune it with `train --from`.")
-        if not all(least <= value <= most for least, value, most in zip(LEAST_STANCE, stance, MOST_STANCE, strict=True)):
-            raise UserError(
-                f"the stance {tuple(stance)} is out of range. Keep it from {tuple(LEAST_STANCE)} to {tuple(MOST_STANCE)}."
-            )
+    def survey(self, **body_readings: ArrayLike) -> None:
+        """Sets the three poses from the joints and the IMU alone, with the base at the origin. It resets the controller."""
+        self.reset()
+        anywhere = np.zeros((len(self._preview_s), 3)), np.eye(4)[[0] * len(self._preview_s)]
+        at_origin = {"base_pos": np.zeros(3), "base_quat": body_readings["imu_quat"]}
+        self.step(time=0, pose_time=0, targets=lambda _: anywhere, stance=USUAL_STANCE, **at_origin, **body_readings)
 
     def _validate(self, inputs: dict[str, NDArray[np.float32]]) -> None:
         for name, value in inputs.items():
@@ -163,9 +173,9 @@ def load_controller(path: str | PathLike[str] | None = None) -> Controller:
     metadata = session.get_modelmeta().custom_metadata_map
     if "umilegs.format" not in metadata:
         raise UserError(f"{path} is an ONNX file, but not a umilegs controller. {remedy}")
-    if (version := metadata["umilegs.format"]) not in map(str, range(1, CONTROLLER_FORMAT + 1)):
+    if (version := metadata["umilegs.format"]) != str(CONTROLLER_FORMAT):
         raise UserError(
-            f"{path} has controller format {version}, and this umilegs reads up to {CONTROLLER_FORMAT}. Upgrade umilegs."
+            f"{path} has controller format {version}, and this umilegs reads {CONTROLLER_FORMAT}. Upgrade umilegs, or train it again."
         )
     try:
         description = msgspec.json.decode(metadata["umilegs.description"], type=Description)

@@ -16,7 +16,7 @@ import torch.distributed as distributed
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from umilegs.configs.recipes import as_toml, overridden
+from umilegs.configs.layers import as_toml, overridden
 from umilegs.configs.settings import Settings
 from umilegs.errors import UserError
 from umilegs.files import read_limited, write_atomically

@@ -88,7 +88,8 @@ class Kernel:
         seeds = self.backend.Int32(torch.randint(2**31, (robots,), dtype=torch.int32, device=self.device))
         flats = [self.backend.Float(tensor.reshape(-1)) for tensor in arguments]
         results = self.launch(flats, seeds, tuple(tensor.shape[1] for tensor in arguments), robots)
-        return tuple(result.torch().view(robots, -1) for result in results)
+        # Copied, since Dr.Jit's clean-up thread can deadlock on freeing a borrowed tensor whose memory is Dr.Jit's own.
+        return tuple(result.torch().view(robots, -1).clone() for result in results)
 
     def _trace(self, flats: list[Scalar], seeds: Scalar, widths: tuple[int, ...], robots: int) -> list[Scalar]:
         robot = dr.arange(self.backend.UInt32, robots)

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from umilegs.configs.robot import JOINTS
 from umilegs.envs.maths.algebra import cross, quat_to_matrix, turned, unit
 from umilegs.envs.maths.kernel import Kernel, fold
 from umilegs.envs.physics.articulated import Factorisation, point_velocity, spatial_inertias, twists_and_bias_forces, wrench
 from umilegs.envs.physics.interface import Drive, Physique, RobotState
-from umilegs.envs.robot import GRAVITY_W, JOINTS, LINKS, Robot, as_tensor
+from umilegs.envs.robot import GRAVITY_W, LINKS, Robot, as_tensor
 
 CONTACT_SWEEPS = 3
 LIMIT_STIFFNESS, LIMIT_DAMPING = 2000.0, 20.0

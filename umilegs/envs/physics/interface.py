@@ -4,8 +4,9 @@ from typing import Protocol
 
 from torch import Tensor
 
+from umilegs.configs.robot import JOINTS
 from umilegs.envs.maths.record import Record, shaped
-from umilegs.envs.robot import JOINTS, LINKS
+from umilegs.envs.robot import LINKS
 
 SUBSTEPS = 4
 

@@ -115,7 +115,7 @@ def read(path: Path, reading: Reading) -> Recording:
         floats(Array(store, f"{root}data/robot0_eef_{part}").whole((frames, 3))) for part in ("pos", "rot_axis_angle")
     )
     widths, camera, first, last = map(optional, ("robot0_gripper_width", "camera0_rgb", *TAKE_END_ARRAYS))
-    width_m = widths and floats(widths.whole((frames,)))
+    width_m = floats(widths.whole((frames,))) if widths else None
     stored = msgspec.json.decode(store.read(f"{root}.zattrs") or b"{}").get("umilegs")
     label = stored and Label.parse(stored)
     notes = (

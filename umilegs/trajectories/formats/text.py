@@ -153,6 +153,11 @@ def named_columns(path: Path, table: Table, reading: Reading) -> list[Column]:
     return [column(name) for name in ("time", "x", "y", "z", *quaternion)]
 
 
+def own_or_above(above: str, name: str) -> str:
+    """A spreadsheet names a group once."""
+    return name or above
+
+
 def read(path: Path, reading: Reading) -> Recording:
     try:
         table = Table.parse(read_limited(path, MOST_BYTES // 2).decode("utf-8-sig"))
@@ -172,8 +177,7 @@ def read(path: Path, reading: Reading) -> Recording:
         own_s = scale(columns[found["time"]], reading.time_unit, SECONDS)
         stamps, tick_s = values["time"], SECONDS[reading.time_unit] if reading.time_unit else own_s
     texts = {role: table.texts(found[role]) if role in found else [""] * len(pos_w) for role in TEXT_ROLES}
-    # A spreadsheet names a group once.
-    names = itertools.accumulate(map(str, texts["episode"]), lambda above, name: name or above)
+    names = itertools.accumulate(texts["episode"], own_or_above)
     rows_of: dict[str, list[int]] = {}
     for row, name in enumerate(names):
         rows_of.setdefault(name, []).append(row)

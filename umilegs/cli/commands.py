@@ -1,0 +1,202 @@
+"""Every command and its options."""
+
+from pathlib import Path
+from typing import Any
+
+from umilegs import __version__
+from umilegs.cli.options import SEED, Parser, add_command, add_reading, add_settings, number, whole_number
+from umilegs.configs.recipes import RECIPES
+from umilegs.configs.runtime import DEFAULT_ADDRESS, SIMULATED_DOMAIN, RunSettings
+from umilegs.configs.settings import Settings
+
+DATA_HELP = (
+    "A UMI plan or zarr, a UMI-on-Legs pickle, a LeRobot folder, a Stick recording, an ARKit log, TUM text, CSV, "
+    "or a folder of them."
+)
+
+
+def add_group(commands: Any, name: str, summary: str) -> Any:
+    return commands.add_parser(name, help=summary, description=summary).add_subparsers(dest="action", required=True)
+
+
+def add_controller(parser: Parser) -> None:
+    parser.add_argument("--controller", metavar="FILE", help="A controller.onnx. [bundled]")
+
+
+def add_seed(parser: Parser, picks: str = "the simulated robot's noise") -> None:
+    parser.add_argument("--seed", type=SEED, default=0, metavar="N", help=f"Picks {picks}. [0]")
+
+
+def add_localiser(parser: Parser) -> None:
+    parser.add_argument("--localiser", choices=("mocap", "iphone"), default="mocap", help="10 or 140 ms late. [mocap]")
+
+
+def add_episode(parser: Parser) -> None:
+    parser.add_argument("--episode", type=whole_number(0, 10**7), default=0, metavar="N", help="Which one to play. [0]")
+    parser.add_argument(
+        "--surface-height", type=number(-10, 10), default=0, metavar="M", help="Of its z = 0 above the floor. [0]"
+    )
+    add_reading(parser)
+
+
+def add_serving(parser: Parser) -> None:
+    parser.add_argument("--address", default=DEFAULT_ADDRESS, metavar="HOST:PORT", help=f"Where to serve. [{DEFAULT_ADDRESS}]")
+    parser.add_argument("--key", type=Path, metavar="FILE", help="The policy.key from `umilegs keys`. Needed off loopback.")
+
+
+def add_data_commands(commands: Any) -> None:
+    summary = "Inspect recordings, convert them, and see what the robot can do with them."
+    group = add_group(commands, "data", summary)
+    info = add_command(group, "info", "Summarise a recording and list its faults.", "data_info", "data")
+    convert = add_command(group, "convert", "Write a recording in another format.", "data_convert", "data")
+    feasible = add_command(
+        group, "feasible", "Play each episode, and say whether, when and why the robot fails.", "data_feasible"
+    )
+    for each in (info, convert, feasible):
+        each.add_argument("path", type=Path, metavar="PATH", help=DATA_HELP)
+        add_reading(each)
+    convert.add_argument("out", type=Path, metavar="OUT", help="NAME.zarr.zip, NAME.zarr, NAME.pkl, or a folder for LeRobot v3.")
+    convert.add_argument("--to", choices=("lerobot", "zarr", "pickle"), help="[from OUT's name]")
+    convert.add_argument("--surface-height", type=number(-10, 10), metavar="M", help="Add this to every height.")
+    convert.add_argument(
+        "--heading", type=number(-360, 360), metavar="DEG", help="Turn each episode to start this far left of ahead."
+    )
+    convert.add_argument(
+        "--trim", nargs=2, type=number(0, 1e5), default=(0, 0), metavar=("START", "END"), help="Seconds to cut from each episode."
+    )
+    convert.add_argument("--resample", type=number(1, 1000), metavar="HZ", help="The rate to write. [the recording's]")
+    feasible.add_argument(
+        "--scene", type=Path, metavar="FILE", help="Boxes and a table (.toml, .json), or points (.ply, .npy, .xyz)."
+    )
+    feasible.add_argument(
+        "--surface-height",
+        type=number(-10, 10),
+        metavar="M",
+        help="Of the recording's z = 0 above the floor. [the table's, or 0]",
+    )
+    add_controller(feasible)
+    feasible.add_argument("--out", type=Path, metavar="DIR", help="Where the report and the errors go. [beside PATH]")
+    add_seed(feasible, "the robots' physics and noise")
+
+
+def add_controller_commands(commands: Any) -> None:
+    train = add_command(commands, "train", "Train a whole-body controller, export it and check it.")
+    train.usage = "%(prog)s [options]"
+    train.add_argument("--data", type=Path, metavar="PATH", help=f"{DATA_HELP} A fifth is held out for the check.")
+    train.add_argument("--out", type=Path, metavar="DIR", help="The run's folder. [runs/DATE-TIME; with --resume, the latest]")
+    train.add_argument("--resume", action="store_true", help="Go on from the last checkpoint. --minutes is then the new total.")
+    train.add_argument("--from", dest="start", metavar="CONTROLLER", help="Fine-tune this controller.onnx, or `bundled`.")
+    train.add_argument("--calibration", type=Path, metavar="FILE", help="Centre the motor delays on those in this file.")
+    train.add_argument("--recipe", choices=RECIPES, help="The settings to start from. [quick on a CPU, full on a GPU]")
+    train.add_argument(
+        "--config", type=Path, metavar="FILE", help="TOML settings. They override the recipe; options override both."
+    )
+
+    check = add_command(commands, "check", "Replay a controller in MuJoCo and say whether it passes. Exits with 1 if not.")
+    check.add_argument("controller", nargs="?", metavar="CONTROLLER", help="A controller.onnx. [bundled]")
+    check.add_argument("--data", type=Path, metavar="PATH", help=f"{DATA_HELP} [generated motions]")
+    check.add_argument("--log", type=Path, metavar="FILE", help="Instead, replay this run's commands and plot the gap.")
+    check.add_argument("--report", type=Path, metavar="FILE", help="Where the HTML report goes. [./NAME-check.html]")
+    add_localiser(check)
+    add_seed(check, "motions and robots")
+    for either in (train, check):
+        either.add_argument(
+            "--episodes", type=whole_number(1, 10_000), default=40, metavar="N", help="Episodes in the check. [40]"
+        )
+        either.add_argument("--compare", action="store_true", help="Show the bundled controller's figures beside the check's.")
+        add_reading(either)
+    add_settings(train, Settings, "settings, with the quick recipe's values")
+
+    bench = add_command(commands, "bench", "Measure speed beside the best peer, in one run.")
+    bench.add_argument("what", choices=("physics", "training", "controller"))
+    bench.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    bench.add_argument("--robots", type=whole_number(16, 2**18), metavar="N", help="[the recipe's]")
+    bench.add_argument("--seconds", type=whole_number(1, 3600), default=10, metavar="N", help="Time given to each side. [10]")
+
+
+def add_robot_commands(commands: Any) -> None:
+    run = add_command(
+        commands, "run", "Run the robot, or a simulated one. Exits with 1 unless it ends lying down.", extra="robot"
+    )
+    run.usage = "%(prog)s (--sim | --interface NAME) [options]"
+    source = run.add_argument_group("targets, if not from the keyboard or the sticks").add_mutually_exclusive_group()
+    source.add_argument("--data", type=Path, metavar="PATH", help=DATA_HELP)
+    source.add_argument(
+        "--policy", nargs="?", const=DEFAULT_ADDRESS, metavar="HOST:PORT", help=f"A policy on the bridge. [{DEFAULT_ADDRESS}]"
+    )
+    source.add_argument("--umi-server", metavar="HOST:PORT", help="UMI's detached policy server. It has no keys or encryption.")
+    source.add_argument("--wiggle", action="store_true", help="Sway on the spot, for `umilegs calibrate`.")
+    run.add_argument("--sim", action="store_true", help="Run on MuJoCo, in this process.")
+    run.add_argument("--lock-step", action="store_true", help="With --sim: as fast as it goes, and the same every time.")
+    run.add_argument(
+        "--auto",
+        nargs="?",
+        const=1,
+        type=whole_number(1, 10**6),
+        metavar="N",
+        help="Simulated robots only: stand up, play N times, lie down.",
+    )
+    run.add_argument("--key", type=Path, metavar="FILE", help="The robot.key from `umilegs keys`. Needed off loopback.")
+    run.add_argument("--config", type=Path, metavar="FILE", help="TOML settings. Options override them.")
+    run.add_argument("--log", type=Path, metavar="FILE", help="Where the run is recorded. [logs/DATE-TIME.mcap]")
+    run.add_argument(
+        "--stance",
+        nargs=3,
+        type=number(-2, 2),
+        default=(0, 0, 0),
+        metavar=("ASLANT", "BACK", "CROUCH"),
+        help="From `data feasible`.",
+    )
+    add_episode(run)
+    add_settings(run, RunSettings, "the robot")
+
+    served = add_command(
+        commands, "sim-robot", "Serve a simulated robot over the real protocols, on loopback.", "sim_robot", "robot"
+    )
+    served.add_argument("--domain", type=whole_number(1, 230), default=SIMULATED_DOMAIN, metavar="N", help="Of DDS. [1]")
+    served.add_argument("--port", type=whole_number(1, 65534), metavar="N", help="The localiser's. [5555 or 1510]")
+    served.add_argument(
+        "--truth", type=Path, metavar="FILE", help="On exit, save rows of time, true base pose and true tool pose (.npy)."
+    )
+    add_localiser(served)
+    for either in (run, served):
+        either.add_argument(
+            "--calibration", type=Path, metavar="FILE", help="From `umilegs calibrate`. A simulated robot is built to match."
+        )
+
+    drill = add_command(
+        commands, "drill", "Inject each fault into a simulated robot. Exits with 1 unless all end safely.", extra="sim"
+    )
+    drill.add_argument("--only", nargs="+", metavar="FAULT", help="Just these.")
+    for each in (run, served, drill):
+        add_controller(each)
+        add_seed(each)
+
+    calibrate = add_command(commands, "calibrate", "Measure delays and the localiser's mount from the log of a wiggle.")
+    calibrate.add_argument("path", type=Path, metavar="LOG", help="From `umilegs run --wiggle`, or a joint log (.pt, .npz).")
+    calibrate.add_argument(
+        "--out", type=Path, metavar="FILE", help="Write or update this file. [calibration.toml; none for a joint log]"
+    )
+    calibrate.add_argument(
+        "--gains", nargs=2, type=number(0.01, 1000), metavar=("KP", "KD"), help="That a joint log was made with."
+    )
+    add_command(commands, "doctor", "Check this installation, and name each fix. Exits with 1 if what is installed is broken.")
+    keys = add_command(commands, "keys", "Make the pair of key files that the bridge needs off loopback.")
+    keys.add_argument("folder", type=Path, metavar="DIR", help="A new folder.")
+
+
+def add_policy_commands(commands: Any) -> None:
+    group = add_group(commands, "policy", "Train and serve manipulation policies.")
+    replay = add_command(group, "replay", "Serve a recording as if it were a policy, to try the bridge.", "policy_replay", "data")
+    replay.add_argument("path", type=Path, metavar="PATH", help=DATA_HELP)
+    add_serving(replay)
+    add_episode(replay)
+
+
+def build_parser() -> Parser:
+    parser = Parser("umilegs", description="Manipulation policies on a robot dog.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for add in (add_data_commands, add_controller_commands, add_robot_commands, add_policy_commands):
+        add(commands)
+    return parser

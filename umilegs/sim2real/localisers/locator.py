@@ -1,0 +1,59 @@
+"""From a localiser's poses to the base's, in a world whose origin is on the floor under where the robot stood."""
+
+from collections import deque
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from umilegs.configs.runtime import Mount, SafetySettings
+from umilegs.errors import UserError
+from umilegs.sim2real.localisers.feed import Fix
+from umilegs.trajectories.episode import Floats, rotation
+from umilegs.trajectories.formats.phone import Y_UP_TO_WORLD
+from umilegs.trajectories.poses import angle_between, as_matrix, as_row, from_row, heading_of, turn_of
+
+ANCHORING_FIXES = 20
+MOST_TILT_MISMATCH_RAD, MOST_TURN_JUMP_RAD = np.radians(8), 0.35
+
+
+class Locator:
+    def __init__(self, mount: Mount | None, up: str, limits: SafetySettings) -> None:
+        self.mount, self.limits = mount, limits
+        self.upright = as_matrix(0, Y_UP_TO_WORLD if up == "y" else Rotation.identity())
+        self.base_in_marker = np.linalg.inv(from_row([*mount.position_m, *mount.quat_wxyz])) if mount else np.eye(4)
+        self.latency_s = mount.latency_ms / 1000 if mount else 0.0
+        self.to_world, self.base_pose_w = np.eye(4), np.zeros(7)
+        self.heard_s = -np.inf
+        """When the last believed pose arrived. It was true `latency_s` earlier."""
+        self.problem = "is silent"
+        self._recent: deque[Fix] = deque(maxlen=ANCHORING_FIXES)
+
+    def note(self, fix: Fix) -> None:
+        self._recent.append(fix)
+
+    def anchor(self, now_s: float, imu_quat: Floats, base_height_m: float) -> None:
+        """With the robot standing still."""
+        if self.mount is None:
+            raise UserError("the rigid body's mount is unknown. Run with --wiggle, then `umilegs calibrate` on that log")
+        if len(self._recent) < ANCHORING_FIXES or now_s - self._recent[0].time_s > 1 + self.limits.pose_timeout_s:
+            raise UserError("the localiser is silent or not tracking. Check it, and --localiser.peer")
+        poses = self.upright @ from_row([fix.pose for fix in self._recent]) @ self.base_in_marker
+        base = as_matrix(np.median(poses[:, :3, 3], 0), turn_of(poses).mean())
+        mismatch_rad = np.arccos(np.clip(base[2, :3] @ rotation(imu_quat).as_matrix()[2], -1, 1))
+        if mismatch_rad > MOST_TILT_MISMATCH_RAD:
+            raise UserError(
+                f"the localiser and the IMU disagree on which way is up by {np.degrees(mismatch_rad):.0f} deg. "
+                "Check --localiser.up, and calibrate the mount"
+            )
+        from_floor = np.linalg.inv(as_matrix(base[:3, 3] - (0, 0, base_height_m), Rotation.from_euler("z", heading_of(base))))
+        self.to_world, self.base_pose_w = from_floor @ self.upright, as_row(from_floor @ base)
+        self.heard_s, self.problem = self._recent[-1].time_s, "is silent"
+
+    def follow(self, fix: Fix, estimated_then_w: Floats, base_height_m: float) -> None:
+        """Small jumps are the estimator's to absorb. Following a large one would walk the robot across the room."""
+        pose_w = as_row(self.to_world @ from_row(fix.pose) @ self.base_in_marker)
+        jump_m = max(float(np.linalg.norm(pose_w[:3] - estimated_then_w[:3])), abs(pose_w[2] - base_height_m))
+        if jump_m > self.limits.pose_jump_m or angle_between(pose_w[3:], estimated_then_w[3:]) > MOST_TURN_JUMP_RAD:
+            self.problem = f"jumped by {jump_m:.2f} m and {np.degrees(angle_between(pose_w[3:], estimated_then_w[3:])):.0f} deg"
+        elif fix.time_s > self.heard_s:
+            self.base_pose_w, self.heard_s, self.problem = pose_w, fix.time_s, "is silent"

@@ -1,0 +1,109 @@
+"""Where the tool is to go, and where it has been."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.interpolate import CubicSpline
+
+from umilegs.configs.robot import TICK_S
+from umilegs.configs.runtime import SafetySettings
+from umilegs.errors import UserError
+from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Floats, minimum_jerk, with_continuous_sign
+from umilegs.trajectories.poses import angle_between
+
+GRID_S, LONGEST_S, SPEED_WINDOW = 0.01, 4.0, 4
+CATCH_UP_M_S, CATCH_UP_RAD_S, MOST_GAP_RAD = 0.3, 1.5, 1.5
+BRAKING_S, LEAST_USE_S = 0.1, 0.06
+REMEMBERED_TICKS = 200
+
+
+def require_gentle(pos_w: Floats, quat_w: Floats, limits: SafetySettings) -> None:
+    """The poses are GRID_S apart."""
+    window_s = SPEED_WINDOW * GRID_S
+    speed_m_s = np.linalg.norm(pos_w[SPEED_WINDOW:] - pos_w[:-SPEED_WINDOW], axis=1).max(initial=0) / window_s
+    spin_rad_s = angle_between(quat_w[SPEED_WINDOW:], quat_w[:-SPEED_WINDOW]).max(initial=0) / window_s
+    if not speed_m_s <= limits.target_speed_m_s:
+        raise UserError(f"moves at {speed_m_s:.1f} m/s, over safety.target_speed_m_s")
+    if not spin_rad_s <= limits.target_spin_rad_s:
+        raise UserError(f"turns at {spin_rad_s:.1f} rad/s, over safety.target_spin_rad_s")
+
+
+def fenced(pos_w: Floats, limits: SafetySettings) -> Floats:
+    shrink = limits.radius_m / np.linalg.norm(pos_w[:, :2], axis=1, keepdims=True).clip(limits.radius_m)
+    return np.c_[pos_w[:, :2] * shrink, pos_w[:, 2].clip(limits.floor_m, limits.ceiling_m)]
+
+
+class Plan:
+    """Every source of targets goes through `blend_in`, so every limit holds for all of them. The last pose is held."""
+
+    def __init__(self, now_s: float, pose_w: Floats, width_m: float, limits: SafetySettings) -> None:
+        self.limits, self.start_s = limits, now_s
+        self.path = Episode(np.arange(2.0), np.tile(pose_w[:3], (2, 1)), np.tile(pose_w[3:], (2, 1)), np.full(2, width_m))
+
+    def at(self, times_s: ArrayLike) -> tuple[Floats, Floats]:
+        return self.path.at(np.asarray(times_s) - self.start_s)
+
+    def pose_at(self, time_s: float) -> Floats:
+        return np.concatenate(self.at([time_s]), axis=None)
+
+    def width_at(self, time_s: float) -> float:
+        return float(self.path.width_at(time_s - self.start_s))
+
+    def brake(self, now_s: float) -> None:
+        """Come to rest along the path, and keep the grip."""
+        times_s = np.arange(0, 6 * BRAKING_S, GRID_S)
+        pos_w, quat_w = self.at(now_s - BRAKING_S * np.expm1(-times_s / BRAKING_S))
+        self.start_s, self.path = now_s, Episode(times_s, pos_w, quat_w, np.full(len(times_s), self.width_at(now_s)))
+
+    def blend_in(self, now_s: float, start_s: float, chunk: Episode, blend_s: float) -> None:
+        """The chunk's own time zero is `start_s`. One that breaks a limit raises UserError and changes nothing."""
+        left_s = start_s + chunk.duration_s - now_s
+        if left_s < LEAST_USE_S:
+            raise UserError("came too late to use")
+        spline = CubicSpline(chunk.times_s, np.c_[chunk.tool_pos_w, chunk.tool_quat_w])
+
+        def new_at(times_s: Floats) -> tuple[Floats, Floats]:
+            rows = spline((times_s + (now_s - start_s)).clip(chunk.times_s[0], chunk.duration_s))
+            return fenced(rows[:, :3], self.limits), rows[:, 3:] / np.linalg.norm(rows[:, 3:], axis=1, keepdims=True)
+
+        (first_pos_w,), (first_quat_w,) = new_at(np.zeros(1))
+        present_w = self.pose_at(now_s)
+        gap_m, gap_rad = float(np.linalg.norm(first_pos_w - present_w[:3])), float(angle_between(first_quat_w, present_w[3:]))
+        if not (gap_m <= self.limits.target_gap_m and gap_rad <= MOST_GAP_RAD):
+            raise UserError(f"starts {gap_m:.2f} m and {np.degrees(gap_rad):.0f} deg from the present target")
+        blend_s = max(blend_s, gap_m / CATCH_UP_M_S, gap_rad / CATCH_UP_RAD_S)
+        times_s = np.arange(0, min(max(left_s, blend_s), LONGEST_S) + GRID_S, GRID_S)
+        (old_pos_w, old_quat_w), (new_pos_w, new_quat_w) = self.at(now_s + times_s), new_at(times_s)
+        share = minimum_jerk((times_s / blend_s).clip(max=1))[:, None]
+        pos_w = old_pos_w + share * (new_pos_w - old_pos_w)
+        quat_w = old_quat_w + share * (np.copysign(1, first_quat_w @ present_w[3:]) * new_quat_w - old_quat_w)
+        quat_w /= np.linalg.norm(quat_w, axis=1, keepdims=True)
+        require_gentle(pos_w, quat_w, self.limits)
+        # The gripper has its own speed limit, and blending would only make it late.
+        widths_m = chunk.width_at(times_s + (now_s - start_s)).clip(0, OPEN_WIDTH_M)
+        self.start_s, self.path = now_s, Episode(times_s, pos_w, with_continuous_sign(quat_w), widths_m)
+
+
+class History:
+    """The last few seconds of a pose and the gripper's width."""
+
+    def __init__(self, now_s: float, pose_w: Floats, width_m: float) -> None:
+        self._rows = np.tile(np.r_[now_s, pose_w, width_m], (REMEMBERED_TICKS, 1))
+        self._rows[:, 0] -= TICK_S * np.arange(REMEMBERED_TICKS, 0, -1)
+
+    @property
+    def latest(self) -> Floats:
+        return np.array(self._rows[-1, 1:8])
+
+    @property
+    def width_m(self) -> float:
+        return float(self._rows[-1, 8])
+
+    def append(self, now_s: float, pose_w: Floats, width_m: float) -> None:
+        self._rows[:-1] = self._rows[1:]
+        self._rows[-1] = (now_s, *pose_w[:3], *(np.copysign(1, pose_w[3:] @ self._rows[-2, 4:8]) * pose_w[3:]), width_m)
+
+    def at(self, times_s: ArrayLike) -> tuple[Floats, Floats]:
+        """Poses and widths."""
+        rows, since_s = self._rows, np.asarray(times_s) - self._rows[0, 0]
+        past = Episode(rows[:, 0] - rows[0, 0], rows[:, 1:4], rows[:, 4:8], rows[:, 8])
+        return np.concatenate(past.at(since_s), 1), past.width_at(since_s)

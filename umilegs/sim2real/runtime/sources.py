@@ -1,0 +1,89 @@
+"""Where targets come from: a recording, or the operator's hands. The bridge is a source too."""
+
+from typing import Protocol
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from umilegs.configs.runtime import SafetySettings
+from umilegs.errors import UserError
+from umilegs.sim2real.runtime.plan import GRID_S, History, Plan, fenced, require_gentle
+from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Floats, rotation, wxyz
+from umilegs.trajectories.poses import angle_between
+
+FINISHED = "the motion is finished"
+FEED_EVERY_S, FED_S = 0.2, 1.5
+LEASH_M, LEASH_RAD, EASE_S = 0.08, 0.3, 0.3
+
+
+class Source(Protocol):
+    def begin(self, now_s: float, plan: Plan, tool: History) -> None: ...
+
+    def update(self, now_s: float, plan: Plan, tool: History) -> str | None:
+        """Blends any new targets into the plan. A reason to hold, if there is one."""
+
+
+def as_chunk(pose_w: Floats, width_m: float, seconds: float) -> Episode:
+    return Episode(np.array([0, seconds]), np.tile(pose_w[:3], (2, 1)), np.tile(pose_w[3:], (2, 1)), np.full(2, width_m))
+
+
+def placed_at(episode: Episode, tool_pose_w: Floats, width_m: float) -> Episode:
+    """Turned and slid to start above or below the tool, and led into by a glide. Its heights and its tilt are kept."""
+    turn = Rotation.from_euler("z", as_chunk(tool_pose_w, 0, 1).first_heading_rad() - episode.first_heading_rad())
+    shift_w = (tool_pose_w[:3] - turn.apply(episode.tool_pos_w[0].copy())) * (1, 1, 0)
+    return episode.moved(turn, shift_w).after_glide(tool_pose_w[:3], tool_pose_w[3:], width_m)
+
+
+def stretch(script: Episode, times_s: Floats) -> Episode:
+    return Episode(times_s - times_s[0], *script.at(times_s), script.width_at(times_s))
+
+
+def require_playable(episode: Episode, limits: SafetySettings) -> None:
+    """Found before the robot stands up, rather than halfway through."""
+    require_gentle(*episode.at(np.arange(0, episode.duration_s, GRID_S)), limits)
+    from_start_w = episode.tool_pos_w - episode.tool_pos_w[0] * (1, 1, 0)
+    if (outside_m := np.linalg.norm(fenced(from_start_w, limits) - from_start_w, axis=1).max()) > 0.05:
+        raise UserError(f"goes {outside_m:.2f} m past safety.floor_m, ceiling_m or radius_m. Check --surface-height")
+
+
+class Playback:
+    """Each go plays the episode from its start."""
+
+    def __init__(self, episode: Episode) -> None:
+        self.episode = episode
+
+    def begin(self, now_s: float, plan: Plan, tool: History) -> None:
+        self.script = placed_at(self.episode, plan.pose_at(now_s), plan.width_at(now_s))
+        self.start_s, self._fed_s = now_s, -np.inf
+
+    def update(self, now_s: float, plan: Plan, tool: History) -> str | None:
+        if now_s - self._fed_s >= FEED_EVERY_S:
+            self._fed_s = now_s
+            try:
+                plan.blend_in(
+                    now_s, now_s, stretch(self.script, now_s - self.start_s + np.arange(0, FED_S, GRID_S)), FEED_EVERY_S
+                )
+            except UserError as problem:
+                return f"the recording {problem}"
+        return FINISHED if now_s - self.start_s > self.script.duration_s else None
+
+
+class Teleoperation:
+    """Nudges are along the tool's heading. The goal stays near the target, so the robot stops when the keys do."""
+
+    def __init__(self, now_s: float, plan: Plan) -> None:
+        self.goal_w, self.width_m = plan.pose_at(now_s + 1), plan.width_at(now_s)
+
+    def steer(self, now_s: float, plan: Plan, nudge: Floats) -> None:
+        if not nudge.any():
+            return
+        heading = Rotation.from_euler("z", as_chunk(self.goal_w, 0, 1).first_heading_rad())
+        turn = Rotation.from_rotvec(heading.apply(nudge[3:6] * (1, -1, 1))) * rotation(self.goal_w[3:])
+        goal_w, target_w = (
+            np.r_[fenced((self.goal_w[:3] + heading.apply(nudge[:3]))[None], plan.limits)[0], wxyz(turn)],
+            plan.pose_at(now_s),
+        )
+        if np.linalg.norm(goal_w[:3] - target_w[:3]) < LEASH_M and angle_between(goal_w[3:], target_w[3:]) < LEASH_RAD:
+            self.goal_w = goal_w
+        self.width_m = float(np.clip(self.width_m + nudge[6], 0, OPEN_WIDTH_M))
+        plan.blend_in(now_s, now_s, as_chunk(self.goal_w, self.width_m, EASE_S), EASE_S)

@@ -1,0 +1,171 @@
+"""One robot in plain MuJoCo at a fine time step, with MuJoCo's own contacts and IMU.
+
+It shares the model and the sizes of the errors with training, but none of the code that simulates them.
+"""
+
+import heapq
+import itertools
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike, NDArray
+
+from umilegs.configs import sensor_errors as errors
+from umilegs.configs.robot import ARM, JOINTS, LEGS, TICK_S, RobotConfig
+from umilegs.envs.contacts import forbidden_contacts, harmless_geoms, in_words
+from umilegs.sim2real.samples import ARM_SAMPLE, LEG_SAMPLE, Command, Samples
+from umilegs.trajectories.episode import OPEN_WIDTH_M, Floats
+
+STEP_S = 0.002
+STEPS_PER_TICK = round(TICK_S / STEP_S)
+GRIPPER_M_S = 0.3  # The ARX5 SDK's limit
+USUAL_MOTOR_DELAY_S, USUAL_GRIPPER_DELAY_S = 0.016, 0.06
+REMEMBERED_S = 0.6
+
+
+def integrated(quat: Floats, rotvec_local: Floats) -> Floats:
+    result = np.array(quat, float)
+    mujoco.mju_quatIntegrate(result, rotvec_local, 1)
+    return result
+
+
+class SimulatedRobot:
+    """The model may hold more than the robot, whose base comes first. Joint values go in and out in the order of `joint_names`."""
+
+    def __init__(
+        self,
+        model: mujoco.MjModel,
+        config: RobotConfig,
+        joint_names: Sequence[str],
+        rng: Generator,
+        motor_delay_s: ArrayLike = USUAL_MOTOR_DELAY_S,
+        gripper_delay_s: float = USUAL_GRIPPER_DELAY_S,
+    ) -> None:
+        model.opt.timestep = STEP_S
+        self.model, self.data, self.config, self.joint_names, self.rng = model, mujoco.MjData(model), config, joint_names, rng
+        self.qpos_ids, self.qvel_ids = np.array([(*model.joint(n).qposadr, *model.joint(n).dofadr) for n in joint_names]).T
+        self.motor_ids = np.array([model.actuator(name).id for name in joint_names])
+        self.has_fingers = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_ACTUATOR, "gripper") >= 0
+        self.harmless, self.tool = harmless_geoms(model, config), self.data.site("tool")
+        self.sensor_ids = np.concatenate(
+            [
+                model.sensor(name).adr + np.arange(3 if name in ("gyro", "accel") else 1)
+                for name in ("gyro", "accel", *config.feet)
+            ]
+        )
+        sdk = [config.arm.get(name) for name in joint_names]
+        limits = [(arm.lower, arm.upper, arm.slew_rad_s * STEP_S) if arm else (-np.inf, np.inf, np.inf) for arm in sdk]
+        self.lowest, self.highest, self.reach = np.array(limits).T
+        self.delay_steps = np.round(np.broadcast_to(motor_delay_s, JOINTS) / STEP_S).astype(int)
+        self.gripper_delay_steps = round(gripper_delay_s / STEP_S)
+
+        self.kp_scale, self.kd_scale = np.ones(JOINTS), np.ones(JOINTS)
+        biases = [[errors.GYRO_BIAS], [errors.ACCEL_BIAS], [errors.TILT_BIAS]]
+        self.gyro_bias, self.accel_bias, self.tilt_bias = rng.normal(0, biases, (3, 3))
+        self.imu_yaw = integrated(np.eye(4)[0], np.array([0, 0, rng.uniform(-np.pi, np.pi)]))
+        self.foot_gain = rng.uniform(0.7, 1.3, 4)
+        self.temperature_c, self.battery_percent, self.keys, self.sticks = np.full(12, 35.0), 80.0, 0, np.zeros(4)
+
+        self.steps, self.width_m, self.wanted_width_m = 0, OPEN_WIDTH_M, OPEN_WIDTH_M
+        self.wanted, self.motor_targets = np.zeros(JOINTS), np.zeros(JOINTS)
+        self.past_poses: deque[Floats] = deque(maxlen=round(REMEMBERED_S / STEP_S))
+        self._in_flight: list[tuple[int, int, NDArray[np.intp], Any]] = []
+        self._widths_in_flight: deque[tuple[int, float]] = deque()
+        self._order = itertools.count()
+
+    @property
+    def time_s(self) -> float:
+        return self.steps * STEP_S
+
+    def place(self, xy_w: ArrayLike, yaw: float, held: Command) -> tuple[Samples, Samples]:
+        """Set down with its joints at the targets, and left to settle. The time is then zero."""
+        model, data = self.model, self.data
+        data.qpos[:7], data.qpos[self.qpos_ids] = np.r_[xy_w, 0, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)], held.targets
+        data.qvel[:] = 0
+        mujoco.mj_kinematics(model, data)
+        data.qpos[2] = max(model.geom(foot).size[0] - data.geom(foot).xpos[2] for foot in self.config.feet)
+        mujoco.mj_forward(model, data)
+        self._in_flight.clear()
+        self._widths_in_flight.clear()
+        self.motor_targets, self.width_m, self.wanted_width_m = held.targets.copy(), held.width_m, held.width_m
+        self._obey(np.arange(JOINTS), (held.targets, held.kp, held.kd))
+        self.steps = -round(REMEMBERED_S / STEP_S)
+        legs, arm = self.advance(-self.steps)
+        return legs[-STEPS_PER_TICK:], arm[-STEPS_PER_TICK:]
+
+    def send(self, command: Command, joints: slice = slice(JOINTS)) -> None:
+        """Each motor gets its part after its own delay."""
+        numbers, delays = np.arange(JOINTS)[joints], self.delay_steps[joints]
+        for delay in set(delays.tolist()):
+            own = delays == delay
+            parts = (command.targets[own], command.kp[own], command.kd[own])
+            heapq.heappush(self._in_flight, (self.steps + delay, next(self._order), numbers[own], parts))
+        if joints != LEGS and command.kp.any():
+            self._widths_in_flight.append((self.steps + self.gripper_delay_steps, min(max(command.width_m, 0), OPEN_WIDTH_M)))
+
+    def _obey(self, joints: NDArray[np.intp], parts: tuple[Floats, Floats, Floats]) -> None:
+        (targets, kp, kd), motors = parts, self.motor_ids[joints]
+        self.wanted[joints] = targets.clip(self.lowest[joints], self.highest[joints])
+        self.model.actuator_gainprm[motors, 0] = stiffness = kp * self.kp_scale[joints]
+        self.model.actuator_biasprm[motors, 1] = -stiffness
+        self.model.actuator_biasprm[motors, 2] = -kd * self.kd_scale[joints]
+
+    def advance(self, steps: int) -> tuple[Samples, Samples]:
+        """What the legs and the arm report after each step."""
+        model, data, rows = self.model, self.data, []
+        for _ in range(steps):
+            while self._in_flight and self._in_flight[0][0] <= self.steps:
+                self._obey(*heapq.heappop(self._in_flight)[2:])
+            while self._widths_in_flight and self._widths_in_flight[0][0] <= self.steps:
+                self.wanted_width_m = self._widths_in_flight.popleft()[1]
+            self.motor_targets += np.minimum(np.maximum(self.wanted - self.motor_targets, -self.reach), self.reach)
+            self.width_m += min(max(self.wanted_width_m - self.width_m, -GRIPPER_M_S * STEP_S), GRIPPER_M_S * STEP_S)
+            data.ctrl[self.motor_ids] = self.motor_targets
+            if self.has_fingers:
+                data.actuator("gripper").ctrl = self.width_m
+            # In this order, all that depends on positions is up to date afterwards.
+            mujoco.mj_step2(model, data)
+            mujoco.mj_step1(model, data)
+            self.steps += 1
+            self.past_poses.append(data.qpos[:7].copy())
+            width_m = data.actuator("gripper").length if self.has_fingers else [self.width_m]
+            joints = (data.qpos[self.qpos_ids], data.qvel[self.qvel_ids], data.actuator_force[self.motor_ids])
+            rows.append(np.concatenate([*joints, data.sensordata[self.sensor_ids], self.past_poses[-1][3:], width_m]))
+        return self._sensed(np.array(rows))
+
+    def _sensed(self, rows: Floats) -> tuple[Samples, Samples]:
+        count, noise = len(rows), self.rng.normal
+        legs, arm = np.zeros(count, LEG_SAMPLE), np.zeros(count, ARM_SAMPLE)
+        legs["time_s"] = arm["time_s"] = (self.steps + np.arange(1 - count, 1)) * STEP_S
+        sizes = {"joint_pos": errors.JOINT_POS_NOISE, "joint_vel": errors.JOINT_VEL_NOISE, "torque": errors.TORQUE_NOISE}
+        for number, (name, size) in enumerate(sizes.items()):
+            values = noise(rows[:, number * JOINTS : (number + 1) * JOINTS], size)
+            legs[name], arm[name] = values[:, LEGS], values[:, ARM]
+        rest = rows[:, 3 * JOINTS :]
+        legs["gyro"] = noise(rest[:, :3] + self.gyro_bias, errors.GYRO_NOISE)
+        legs["accel"] = noise(rest[:, 3:6] + self.accel_bias, errors.ACCEL_NOISE * STEPS_PER_TICK**0.5)
+        legs["foot_force"] = noise(rest[:, 6:10] * self.foot_gain, errors.FOOT_FORCE_NOISE).clip(0)
+        tilts = noise(self.tilt_bias, errors.ATTITUDE_NOISE, (count, 3))
+        for attitude, quat_w, tilt in zip(attitudes := np.empty((count, 4)), rest[:, 10:14], tilts, strict=True):
+            mujoco.mju_mulQuat(attitude, self.imu_yaw, quat_w)
+            mujoco.mju_quatIntegrate(attitude, tilt, 1)
+        legs["imu_quat"], legs["temperature_c"], legs["battery_percent"] = attitudes, self.temperature_c, self.battery_percent
+        legs["keys"], legs["sticks"], arm["width_m"] = self.keys, self.sticks, rest[:, 14]
+        return legs, arm
+
+    def located(self, age_s: float, noise_m: float) -> Floats:
+        """The base's position and quaternion a while ago, as a localiser would give them."""
+        pose = self.past_poses[-1 - round(age_s / STEP_S)]
+        return np.r_[self.rng.normal(pose[:3], noise_m), integrated(pose[3:], self.rng.normal(0, 2 * noise_m, 3))]
+
+    def tool_pose_w(self) -> tuple[Floats, Floats]:
+        mujoco.mju_mat2Quat(quat := np.empty(4), self.tool.xmat)
+        return self.tool.xpos.copy(), quat
+
+    def collision(self) -> str | None:
+        pairs = forbidden_contacts(self.harmless, self.data)
+        return in_words(self.model, min(pairs)) if pairs else None

@@ -1,0 +1,108 @@
+"""The simulated robot as a Go2 on DDS, an arm on a local socket, and a localiser. Only ever on loopback."""
+
+import contextlib
+import socket
+import time
+from typing import Self
+
+import numpy as np
+
+from umilegs.configs.robot import ARM, LEGS
+from umilegs.configs.runtime import LOOPBACK
+from umilegs.errors import UserError
+from umilegs.sim2real.drivers import dds, go2
+from umilegs.sim2real.drivers.arm_link import ArmServer, simulated_arm_address
+from umilegs.sim2real.drivers.go2_messages import LOW_CMD, LOW_STATE, Records, crc
+from umilegs.sim2real.runtime.rig import sleep_until
+from umilegs.sim2real.samples import Command, Samples
+from umilegs.sim2real.simulation import senders
+from umilegs.sim2real.simulation.localiser import SimulatedLocaliser
+from umilegs.sim2real.simulation.robot import STEP_S, SimulatedRobot
+
+ARM_TIMEOUT_S, MOST_STEPS = 0.2, 50
+UNITREE_LEGS = ("FR", "FL", "RR", "RL")
+
+
+class ServedRobot(contextlib.ExitStack):
+    """It starts in sport mode, and obeys no command until that is released."""
+
+    def __init__(self, robot: SimulatedRobot, localiser: SimulatedLocaliser, domain: int, port: int) -> None:
+        super().__init__()
+        self.robot, self.localiser, self.domain, self.port = robot, localiser, domain, port
+        # Worked out from the names afresh, so that a slip in the driver's table would show.
+        parts = [name.split("_") for name in robot.joint_names[LEGS]]
+        self.motors = [3 * UNITREE_LEGS.index(leg) + ("hip", "thigh", "calf").index(part) for leg, part, _ in parts]
+        self.feet = [UNITREE_LEGS.index(foot[:2]) for foot in robot.config.feet]
+        self.mode, self.commands, self.bad_crcs = "normal", 0, 0
+        self.arm: ArmServer | None = None
+        self.last_command: Command | None = None
+
+    def __enter__(self) -> Self:
+        self.arm_door = self.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK))
+        try:
+            self.arm_door.bind(simulated_arm_address(self.domain))
+            self.send_pose = self.enter_context(
+                (senders.iphone if self.localiser.kind == "iphone" else senders.motive)(self.port)
+            )
+        except OSError:
+            self.close()
+            raise UserError(f"domain {self.domain} or port {self.port} is in use. Stop that robot, or choose others.") from None
+        self.arm_door.listen()
+        network = self.network = dds.Network(LOOPBACK, self.domain)
+        self.states, self.orders = network.writer(go2.STATE_TOPIC, dds.LowState), network.reader(go2.COMMAND_TOPIC, dds.LowCmd, 8)
+        self.services = [
+            (network.reader(f"rt/api/{name}/request", dds.Request, 8), network.writer(f"rt/api/{name}/response", dds.Response))
+            for name in ("motion_switcher", "sport")
+        ]
+        self.epoch_s = time.monotonic() - self.robot.time_s
+        return self
+
+    def step(self) -> None:
+        """Catches up with the wall clock, once that is at least a step ahead."""
+        robot = self.robot
+        sleep_until(self.epoch_s + robot.time_s + STEP_S)
+        steps = max(int((time.monotonic() - self.epoch_s - robot.time_s) / STEP_S), 1)
+        self.epoch_s += STEP_S * max(steps - MOST_STEPS, 0)
+        legs, arm = robot.advance(min(steps, MOST_STEPS))
+        for state in self._low_states(legs):
+            self.states.write(dds.LowState.holding(state))
+        for _, stamp_s, pose in self.localiser.due():
+            self.send_pose(stamp_s, pose)
+        for order in dds.records(self.orders, dds.LowCmd, LOW_CMD, 8).reshape(-1, 1):
+            self._obey(order)
+        arm["time_s"] += self.epoch_s
+        if self.arm and (command := self.arm.exchange(time.monotonic(), arm)):
+            robot.send(command, ARM)
+        if robot.steps % 10 < steps:
+            self._attend()
+
+    def _low_states(self, legs: Samples) -> Records:
+        states = np.zeros(len(legs), LOW_STATE)
+        imu, slots = states["imu_state"], states["motor_state"]
+        imu["quaternion"], imu["gyroscope"], imu["accelerometer"] = legs["imu_quat"], legs["gyro"], legs["accel"]
+        for field, name in (("q", "joint_pos"), ("dq", "joint_vel"), ("tau_est", "torque"), ("temperature", "temperature_c")):
+            slots[field][:, self.motors] = legs[name]
+        states["foot_force"][:, self.feet], states["bms_state"]["soc"] = legs["foot_force"].round(), legs["battery_percent"]
+        states["tick"], remote = np.round(1000 * legs["time_s"]), np.zeros((len(legs), 10), "<f4")
+        remote.view("<u2")[:, 1], remote[:, [1, 5, 2, 3]] = legs["keys"], legs["sticks"]
+        states["wireless_remote"] = remote.view(np.uint8)
+        return states.reshape(-1, 1)
+
+    def _obey(self, order: Records) -> None:
+        if order["crc"][0] != crc(order):
+            self.bad_crcs += 1
+        elif not self.mode:
+            slots = order["motor_cmd"][0, self.motors]
+            is_on = slots["mode"] == 1
+            self.commands, self.last_command = self.commands + 1, Command(slots["q"], is_on * slots["kp"], is_on * slots["kd"], 0)
+            self.robot.send(self.last_command, LEGS)
+
+    def _attend(self) -> None:
+        if not (self.arm and self.arm.pipe.is_open):
+            with contextlib.suppress(BlockingIOError):
+                self.arm = ArmServer(self.enter_context(self.arm_door.accept()[0]), ARM_TIMEOUT_S)
+        for requests, responses in self.services:
+            for request in dds.taken(requests, dds.Request, 8):
+                identity = request.header.identity
+                self.mode = "" if identity.api_id == go2.RELEASE[1] else self.mode
+                responses.write(dds.Response(dds.ResponseHeader(identity, dds.Status(0)), f'{{"name": "{self.mode}"}}', []))

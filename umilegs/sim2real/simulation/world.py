@@ -1,0 +1,88 @@
+"""The simulated robot as a rig in the runtime's own process."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import mujoco
+import numpy as np
+from numpy.typing import ArrayLike
+
+from umilegs.configs.robot import ARM, JOINTS, LEGS, RobotConfig, model_path, read_robot_config
+from umilegs.configs.runtime import Calibration
+from umilegs.sim2real.drivers.camera import Camera
+from umilegs.sim2real.localisers.feed import PoseFeed
+from umilegs.sim2real.runtime.rig import Rig, sleep_until
+from umilegs.sim2real.samples import ARM_SAMPLE, DAMPING_KD, LEG_SAMPLE, Command, Samples
+from umilegs.sim2real.simulation.localiser import MARKERS, SIMULATED_CALIBRATION, SimulatedLocaliser
+from umilegs.sim2real.simulation.robot import STEP_S, USUAL_MOTOR_DELAY_S, SimulatedRobot
+from umilegs.trajectories.episode import OPEN_WIDTH_M
+from umilegs.wbc.loading import Description
+
+JOINT_DAMPING, JOINT_FRICTION_N_M = 0.1, 0.05
+
+
+def lying_robot(
+    description: Description,
+    truth: Calibration,
+    seed: int,
+    model: mujoco.MjModel | None = None,
+    config: RobotConfig | None = None,
+    xy_w: ArrayLike = (0, 0),
+) -> SimulatedRobot:
+    """Slack on the floor, as it is switched on. `truth` gives the delays that it really has."""
+    model = model or mujoco.MjModel.from_xml_path(str(model_path(description.robot)))
+    config, names = config or read_robot_config(description.robot), description.joint_names
+    delays_s = [truth.joint_delay_ms.get(name, 1000 * USUAL_MOTOR_DELAY_S) / 1000 for name in names]
+    robot = SimulatedRobot(model, config, names, np.random.default_rng(seed), delays_s, truth.gripper_delay_ms / 1000)
+    model.dof_damping[robot.qvel_ids], model.dof_frictionloss[robot.qvel_ids] = JOINT_DAMPING, JOINT_FRICTION_N_M
+    kd = np.array(description.kd)
+    kd[LEGS] = DAMPING_KD
+    robot.place(xy_w, 0, Command(np.array([config.lying_pose[name] for name in names]), np.zeros(JOINTS), kd, OPEN_WIDTH_M))
+    return robot
+
+
+@dataclass
+class SimulatedLimb:
+    robot: SimulatedRobot
+    joints: slice
+    dtype: np.dtype[np.void]
+    is_hung: bool = False
+    unread: list[Samples] = field(default_factory=list)
+
+    def read(self) -> Samples:
+        parts, self.unread = self.unread, []
+        return np.frombuffer(b"".join(part.tobytes() for part in parts if not self.is_hung), self.dtype)
+
+    def write(self, command: Command) -> None:
+        if not self.is_hung:
+            self.robot.send(command, self.joints)
+
+
+class World:
+    """Time passes only while the loop waits. In real time, the wait also takes as long on the wall clock."""
+
+    def __init__(
+        self, robot: SimulatedRobot, localiser: str, truth: Calibration = SIMULATED_CALIBRATION, is_real_time: bool = False
+    ) -> None:
+        self.robot, self.localiser = robot, SimulatedLocaliser(robot, localiser, getattr(truth, localiser) or MARKERS)
+        self.legs, self.arm = SimulatedLimb(robot, LEGS, LEG_SAMPLE), SimulatedLimb(robot, ARM, ARM_SAMPLE)
+        self.poses, self.is_real_time = PoseFeed(), is_real_time
+        self.onlookers: list[Callable[[], object]] = []
+        """Called whenever time has passed."""
+        self._epoch_s: float | None = None
+
+    def wait_until(self, time_s: float) -> None:
+        if (steps := round((time_s - self.robot.time_s) / STEP_S)) > 0:
+            for limb, samples in zip((self.legs, self.arm), self.robot.advance(steps), strict=True):
+                limb.unread = [*limb.unread[-10:], samples]
+            for arrival_s, stamp_s, pose in self.localiser.due():
+                self.poses.put(stamp_s, pose, arrival_s)
+            for onlooker in self.onlookers:
+                onlooker()
+        if self.is_real_time:  # After a stall it goes on from there, rather than racing
+            self._epoch_s = max(self._epoch_s or 0, time.monotonic() - time_s - 0.1)
+            sleep_until(self._epoch_s + time_s)
+
+    def rig(self, camera: Camera | None = None) -> Rig:
+        return Rig(self.legs, self.arm, self.poses, camera, lambda: self.robot.time_s, self.wait_until)
