@@ -23,6 +23,13 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable '.[train]'
 	touch $@
 
+# The extra `robot` builds against Cyclone DDS 0.10, so it is only installed where the system has that.
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[train,dev]'
+ifneq ($(wildcard /usr/include/dds/dds.h),)
+	mkdir -p .venv/cyclonedds
+	ln -sfn /usr/include /usr/bin .venv/cyclonedds
+	ln -sfn /usr/lib/$$(gcc -print-multiarch) .venv/cyclonedds/lib
+	CYCLONEDDS_HOME=$(CURDIR)/.venv/cyclonedds $(BIN)/pip install --quiet --editable '.[robot]'
+endif
 	touch $@ .venv/.train

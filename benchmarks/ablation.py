@@ -43,10 +43,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--iterations", type=int, default=250)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     options, device = parser.parse_args(), choose_device("auto")
     print("| Controller | Motion capture: cm | deg | Survival, % | Phone: cm | deg | Survival, % |\n" + "|---" * 7 + "|")
-    for name, changes in VARIANTS.items():
-        scores = []
+    for name in options.variants:
+        changes, scores = VARIANTS[name], []
         for seed in range(options.seeds):
             scores.append(score(overridden(Settings(), {"seed": seed, "controller": changes}, name), options.iterations, device))
             print(name, seed, np.round(scores[-1], 2), file=sys.stderr, flush=True)

@@ -1,17 +1,20 @@
 """Manipulation policies on a robot dog."""
 
-from os import PathLike
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from umilegs.wbc.loading import Controller
+    from umilegs.sim2real.bridge.protocol import Needs
+    from umilegs.sim2real.bridge.server import Chunk, Observation, serve_policy
+    from umilegs.wbc.loading import load_controller
 
 __version__ = "0.1.0"
-__all__ = ["load_controller"]
+__all__ = ["Chunk", "Needs", "Observation", "load_controller", "serve_policy"]
+_HOMES = {"load_controller": "wbc.loading"}
 
 
-def load_controller(path: str | PathLike[str] | None = None) -> "Controller":
-    """The controller in an exported file, or the bundled one."""
-    from umilegs.wbc import loading  # Here, so that `umilegs --help` does not wait for ONNX Runtime
-
-    return loading.load_controller(path)
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that `umilegs --help` waits for none of them."""
+    if name not in __all__:
+        raise AttributeError(f"module 'umilegs' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"umilegs.{_HOMES.get(name, 'sim2real.bridge.server')}"), name)

@@ -6,15 +6,11 @@ import time
 from typing import Any
 
 import numpy as np
-import torch
 
-from umilegs.cli.hardware import choose_device
 from umilegs.configs.layers import overridden
 from umilegs.configs.recipes import default_recipe, recipe_settings, require_consistent
 from umilegs.configs.robot import TICK_S
-from umilegs.envs.maths.kernel import can_compile
 from umilegs.errors import UserError
-from umilegs.wbc import benchmarks
 from umilegs.wbc.loading import load_controller
 
 
@@ -30,13 +26,35 @@ def controller(seconds: float) -> dict[str, Any]:
         now_s = len(durations_s) * TICK_S
         bundled.step(time=now_s, pose_time=now_s - 0.14, targets=lambda _: targets, **sensed)
         durations_s.append(time.perf_counter() - started)
+    return against_the_period(durations_s, "control steps")
+
+
+def against_the_period(durations_s: list[float], what: str) -> dict[str, Any]:
     median_s, p99_s = map(float, np.percentile(durations_s, [50, 99]))
-    unit = "control steps a second at the 99th percentile"
-    comparison = benchmarks.Comparison(unit, round(1 / p99_s), 1 / TICK_S, round(TICK_S / p99_s, 2), "the 20 ms period")
-    return dataclasses.asdict(comparison) | {"median_ms": round(1000 * median_s, 3), "p99_ms": round(1000 * p99_s, 3)}
+    return {
+        "unit": f"{what} a second at the 99th percentile",
+        "ours": round(1 / p99_s),
+        "peer": 1 / TICK_S,
+        "ratio": round(TICK_S / p99_s, 2),
+        "peer_is": "the 20 ms period",
+        "median_ms": round(1000 * median_s, 3),
+        "p99_ms": round(1000 * p99_s, 3),
+    }
+
+
+def bridge(seconds: float) -> dict[str, Any]:
+    from umilegs.sim2real.bridge.benchmark import round_trips_s
+
+    return against_the_period(round_trips_s(seconds), "round trips")
 
 
 def simulation(options: argparse.Namespace) -> dict[str, Any]:
+    import torch
+
+    from umilegs.cli.hardware import choose_device
+    from umilegs.envs.maths.kernel import can_compile
+    from umilegs.wbc import benchmarks
+
     device = choose_device(options.device)
     if not can_compile(device):
         raise UserError("Dr.Jit finds no LLVM, so there is no compiled back end to measure. Install your system's llvm package.")
@@ -55,6 +73,7 @@ def simulation(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    result = controller(options.seconds) if options.what == "controller" else simulation(options)
+    onboard = {"controller": controller, "bridge": bridge}
+    result = onboard[options.what](options.seconds) if options.what in onboard else simulation(options)
     print("{ours:,.0f} {unit}: {ratio} times the {peer:,.0f} of {peer_is}.".format_map(result))
     return result

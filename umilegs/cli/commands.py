@@ -108,7 +108,7 @@ def add_controller_commands(commands: Any) -> None:
     add_settings(train, Settings, "settings, with the quick recipe's values")
 
     bench = add_command(commands, "bench", "Measure speed beside the best peer, in one run.")
-    bench.add_argument("what", choices=("physics", "training", "controller"))
+    bench.add_argument("what", choices=("physics", "training", "controller", "bridge"))
     bench.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     bench.add_argument("--robots", type=whole_number(16, 2**18), metavar="N", help="[the recipe's]")
     bench.add_argument("--seconds", type=whole_number(1, 3600), default=10, metavar="N", help="Time given to each side. [10]")
@@ -175,12 +175,13 @@ def add_robot_commands(commands: Any) -> None:
     calibrate = add_command(commands, "calibrate", "Measure delays and the localiser's mount from the log of a wiggle.")
     calibrate.add_argument("path", type=Path, metavar="LOG", help="From `umilegs run --wiggle`, or a joint log (.pt, .npz).")
     calibrate.add_argument(
-        "--out", type=Path, metavar="FILE", help="Write or update this file. [calibration.toml; none for a joint log]"
+        "--out", type=Path, default=Path("calibration.toml"), metavar="FILE", help="To write or update. [calibration.toml]"
     )
     calibrate.add_argument(
         "--gains", nargs=2, type=number(0.01, 1000), metavar=("KP", "KD"), help="That a joint log was made with."
     )
-    add_command(commands, "doctor", "Check this installation, and name each fix. Exits with 1 if what is installed is broken.")
+    doctor = add_command(commands, "doctor", "Check this installation, and name each fix. Exits with 1 if something is broken.")
+    doctor.add_argument("--config", type=Path, metavar="FILE", help="A robot's settings for `run`. Its devices are checked too.")
     keys = add_command(commands, "keys", "Make the pair of key files that the bridge needs off loopback.")
     keys.add_argument("folder", type=Path, metavar="DIR", help="A new folder.")
 

@@ -3,17 +3,15 @@
 import argparse
 import dataclasses
 from collections import Counter
-from importlib.resources import files
 from typing import Any
 
-import jinja2
 import numpy as np
 from rich.console import Console
 
 from umilegs.cli.hardware import choose_device
+from umilegs.cli.output import write_html
 from umilegs.cli.recordings import reading_of, tell_notes
 from umilegs.errors import UserError, printable
-from umilegs.files import write_atomically
 from umilegs.sim2real.feasibility import MOST_ERROR_M, MOST_ERROR_RAD, Judge, Judgement
 from umilegs.sim2real.scene import read_scene
 from umilegs.trajectories.episode import Episode, Floats
@@ -112,11 +110,17 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         for result in sorted(results, key=lambda result: (result["feasible"], not result["avoided"]))
         for n in [result["episode"]]
     ]
-    template = jinja2.Template(files(__package__).joinpath("feasibility.html").read_text("utf-8"), autoescape=True)
     limits = {"most_cm": 100 * MOST_ERROR_M, "most_deg": np.degrees(MOST_ERROR_RAD)}
-    page = template.render(path=options.path.resolve().name, headline=headline, notes=recording.notes, cards=cards, **limits)
     write_tracking(tracking, recording.episodes, errors, [n in sound and not judgements[n].failure for n in range(len(errors))])
-    write_atomically(report, page.encode(errors="replace"))
+    write_html(
+        report,
+        "feasibility.html",
+        path=options.path.resolve().name,
+        headline=headline,
+        notes=recording.notes,
+        cards=cards,
+        **limits,
+    )
     remarkable = [f"{card['name']} {card['words']}." for card in cards if card["avoided"] or not card["feasible"]]
     print("\n".join(map(printable, [*remarkable[:MOST_PRINTED], f"Report: {report}", f"Errors by frame: {tracking}", headline])))
     totals = {"episodes": len(results), "feasible": feasible, "causes": causes, "surface_height_m": surface_m}

@@ -20,6 +20,8 @@ EXTRA_OF = dict.fromkeys(("av", "imagecodecs", "numcodecs", "pyarrow"), "data") 
 def run(arguments: Sequence[str]) -> tuple[Any, int]:
     """The command's result, and the exit status."""
     options: argparse.Namespace = build_parser().parse_args(arguments)
+    if options.command == "check" and options.log:
+        options.module = "check_log"
     if rank := os.environ.get("LOCAL_RANK"):  # Under torchrun. Dr.Jit takes the first GPU that it sees when imported
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         os.environ["CUDA_VISIBLE_DEVICES"] = rank if visible is None else "".join(visible.split(",")[int(rank) :][:1])

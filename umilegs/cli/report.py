@@ -1,18 +1,14 @@
 """A check's tables, and its HTML report."""
 
-import base64
-import io
 import math
 from collections.abc import Callable
-from importlib.resources import files
 from pathlib import Path
 
-import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from umilegs.cli.output import write_page
 from umilegs.configs.robot import TICK_S
-from umilegs.files import write_atomically
 from umilegs.sim2real.check import Verdict
 from umilegs.wbc.figures import Error, Figures, Trial
 
@@ -68,7 +64,7 @@ def headline(verdict: Verdict) -> str:
     )
 
 
-def plots_png(verdict: Verdict, trials: list[Trial]) -> bytes:
+def plots(verdict: Verdict, trials: list[Trial]) -> Figure:
     figure = Figure(figsize=(10, 7), dpi=110, layout="constrained")
     position, angle, speed, delay = figure.subplots(2, 2).flat
     for trial in trials[:MOST_PLOTTED_TRIALS]:
@@ -86,17 +82,26 @@ def plots_png(verdict: Verdict, trials: list[Trial]) -> bytes:
     delay.set(title="Error against motor delay", xlabel="Delay, ms", ylabel="Position error, cm")
     for axes in figure.axes:
         axes.set_ylim(bottom=0)
-    figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": None})
-    return png.getvalue()
+    return figure
+
+
+def about(verdict: Verdict) -> str:
+    return f"{verdict.controller} on {verdict.motions}, localised by {verdict.localiser}"
+
+
+def failure_lines(verdict: Verdict) -> list[str]:
+    return [f"{count} ended when {failure}" for failure, count in verdict.failures.items()]
 
 
 def write_report(path: Path, verdict: Verdict, trials: list[Trial]) -> None:
-    template = jinja2.Template(files(__package__).joinpath("report.html").read_text("utf-8"), autoescape=True)
-    page = template.render(
-        verdict=verdict,
+    caveat = "This is simulation against simulation. It says nothing of faults that neither simulator has."
+    write_page(
+        path,
+        plots(verdict, trials),
+        title="Transfer check",
+        about=about(verdict),
         headline=headline(verdict),
+        passed=verdict.passed,
         tables=(figure_rows(verdict), sweep_rows(verdict)),
-        footnote=FOOTNOTE,
-        plots=base64.b64encode(plots_png(verdict, trials)).decode(),
+        notes=[f"{FOOTNOTE}. Errors cover the episodes that the robot survived.", *failure_lines(verdict), caveat],
     )
-    write_atomically(path, page.encode(errors="replace"))

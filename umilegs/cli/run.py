@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from umilegs.cli.options import given_settings
@@ -81,12 +80,21 @@ def simulated(options: argparse.Namespace, settings: RunSettings, truth: Calibra
 
     if not settings.camera:
         yield World(
-            lying_robot(controller.description, truth, options.seed), settings.localiser.kind, truth, not options.lock_step
+            lying_robot(controller.description.robot, controller.joint_names, truth, options.seed),
+            settings.localiser.kind,
+            truth,
+            not options.lock_step,
         ).rig()
         return
     from umilegs.sim2real.simulation.scenery import WristCamera, furnished
 
-    robot = lying_robot(controller.description, truth, options.seed, furnished(controller.description.robot).compile())
+    robot = lying_robot(
+        controller.description.robot,
+        controller.joint_names,
+        truth,
+        options.seed,
+        furnished(controller.description.robot).compile(),
+    )
     world = World(robot, settings.localiser.kind, truth, not options.lock_step)
     with contextlib.closing(WristCamera(world, truth.camera_latency_ms / 1000)) as wrist:
         yield world.rig(wrist.camera)
@@ -149,13 +157,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         rig = stack.enter_context(opening)
         if isinstance(source := make_source(rig), Bridge):
             stack.callback(source.close)
-        header = Header(
-            robot=controller.description.robot,
-            joint_names=controller.joint_names,
-            controller=options.controller or "bundled",
-            settings=msgspec.to_builtins(settings),
-            calibration=msgspec.to_builtins(calibration),
-        )
+        header = Header.of(controller, settings, calibration)
         logbook = stack.enter_context(contextlib.closing(Logbook(log.open("xb"), header, rig.now())))
         say, operator = (
             stack.enter_context(printer()),

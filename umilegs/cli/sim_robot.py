@@ -20,10 +20,11 @@ from umilegs.wbc.loading import named_controller
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
     truth, kind = with_file(SIMULATED_CALIBRATION, options.calibration), options.localiser
+    controller = named_controller(options.controller)
     if options.truth:
         require_free(options.truth)
     robot, port = (
-        lying_robot(named_controller(options.controller).description, truth, options.seed),
+        lying_robot(controller.description.robot, controller.joint_names, truth, options.seed),
         options.port or USUAL_PORTS[kind],
     )
     localiser, rows, noted = SimulatedLocaliser(robot, kind, getattr(truth, kind) or MARKERS), [], 0

@@ -19,9 +19,10 @@ from umilegs.cli.check import check_and_report
 from umilegs.cli.hardware import choose_device, with_usable_backend
 from umilegs.cli.options import given_settings
 from umilegs.cli.recordings import motions_in
-from umilegs.configs.layers import overridden, read_changes
+from umilegs.configs.layers import overridden, read_changes, with_file
 from umilegs.configs.recipes import default_recipe, fine_tuning, recipe_settings, require_consistent
-from umilegs.configs.settings import Settings
+from umilegs.configs.runtime import Calibration
+from umilegs.configs.settings import MOST_DELAY_MS, Settings
 from umilegs.errors import UserError
 from umilegs.trajectories.readers import split_held_out
 from umilegs.wbc import run as runs
@@ -30,15 +31,27 @@ from umilegs.wbc.loading import load_controller, named_controller
 
 RUNS = Path("runs")
 MAY_CHANGE_ON_RESUME = ("minutes", "iterations", "checkpoint_seconds", "device")
-PLAIN_LINE_SECONDS = 20
+PLAIN_LINE_SECONDS, DELAY_MARGIN_MS = 20, 5
+
+
+def delay_range_ms(path: Path) -> tuple[float, float]:
+    if not (delays_ms := with_file(Calibration(), path).joint_delay_ms.values()):
+        raise UserError(f"{path} holds no joint delays. Run `umilegs calibrate` first.")
+    if max(delays_ms) > MOST_DELAY_MS:
+        raise UserError(
+            f"{path} has a joint {max(delays_ms):g} ms late, and training covers {MOST_DELAY_MS}. Find what slows it."
+        )
+    return max(min(delays_ms) - DELAY_MARGIN_MS, 0), min(max(delays_ms) + DELAY_MARGIN_MS, MOST_DELAY_MS)
 
 
 def overrides(options: argparse.Namespace) -> Callable[[Settings], Settings]:
     """Lays the config file over some settings, and the options over that."""
     in_file = read_changes(options.config) if options.config else {}
+    measured = {"task": {"motor_delay_ms": delay_range_ms(options.calibration)}} if options.calibration else {}
 
     def with_overrides(settings: Settings) -> Settings:
-        settings = overridden(overridden(settings, in_file, str(options.config)), given_settings(options), "on the command line")
+        settings = overridden(overridden(settings, in_file, str(options.config)), measured, str(options.calibration))
+        settings = overridden(settings, given_settings(options), "on the command line")
         require_consistent(settings)
         return settings
 

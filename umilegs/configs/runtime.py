@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from umilegs.configs.settings import Section, about
 
@@ -93,7 +93,7 @@ PAPER_PHONE = Mount(latency_ms=140, position_m=(-0.1058, -0.0368, 0.159), quat_w
 
 
 class Calibration(Section, frozen=True):
-    joint_delay_ms: dict[str, LatencyMs] = {}
+    joint_delay_ms: dict[str, LatencyMs] = field(default_factory=dict)
     gripper_delay_ms: LatencyMs = 60.0
     camera_latency_ms: LatencyMs = 170.0  # UMI's GoPro and capture card
     iphone: Mount = PAPER_PHONE

@@ -9,7 +9,8 @@ NonNegative = Annotated[float, Meta(ge=0, le=1e12)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=1, le=2**20)]
 Seed = Annotated[int, Meta(ge=0, lt=2**32)]
-DelayMs = Annotated[float, Meta(ge=0, le=40)]
+MOST_DELAY_MS = 40
+DelayMs = Annotated[float, Meta(ge=0, le=MOST_DELAY_MS)]
 Height = Annotated[float, Meta(ge=0, le=1)]
 Layers = Annotated[tuple[Annotated[int, Meta(ge=1, le=4096)], ...], Meta(min_length=1)]
 

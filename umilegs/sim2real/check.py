@@ -98,8 +98,9 @@ def check(
         name: [Replay(played, episodes[i], (seed, i), delays_s[i], localiser) for i in range(count)]
         for name, played in ({"own": path} | ({"bundled": BUNDLED} if compare else {})).items()
     }
+    swept = range(0, count, min(max(count // 6, 1), 6))
     for delay_ms in SWEPT_DELAYS_MS:
-        groups[delay_ms] = [Replay(path, episodes[i], (seed, i), delay_ms / 1000, localiser) for i in range(0, count, 6)]
+        groups[delay_ms] = [Replay(path, episodes[i], (seed, i), delay_ms / 1000, localiser) for i in swept]
 
     with replay_pool() as pool:
         running = {name: pool.map(replay, jobs) for name, jobs in groups.items()}

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.transform import Rotation
 
-Floats = NDArray[np.floating]
+Floats = NDArray[Any]
 Image = NDArray[np.uint8]  # (height, width, 3), RGB
 LEVEL_TOOL_WXYZ = (0.5, -0.5, 0.5, -0.5)  # UMI's tool frame, held level and pointing along world x
 LOWEST_TOOL_M = 0.03  # Any lower and the fingers' own thickness is in the surface

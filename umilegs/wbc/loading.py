@@ -175,7 +175,7 @@ def load_controller(path: str | PathLike[str] | None = None) -> Controller:
         raise UserError(f"{path} is an ONNX file, but not a umilegs controller. {remedy}")
     if (version := metadata["umilegs.format"]) != str(CONTROLLER_FORMAT):
         raise UserError(
-            f"{path} has controller format {version}, and this umilegs reads {CONTROLLER_FORMAT}. Upgrade umilegs, or train it again."
+            f"{path} has controller format {version}, and this umilegs reads {CONTROLLER_FORMAT}. Upgrade, or train it again."
         )
     try:
         description = msgspec.json.decode(metadata["umilegs.description"], type=Description)

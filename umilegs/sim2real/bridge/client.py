@@ -50,10 +50,13 @@ class Bridge:
     def close(self) -> None:
         self.socket.close()
 
+    def reconnect(self) -> None:
+        self.close()
+        self.socket, self._is_suspect = self._connected(), False
+
     def begin(self, now_s: float, plan: Plan, tool: History) -> None:
         if self._is_suspect:  # After an oversized message or a failed handshake, ZeroMQ does not connect again
-            self.close()
-            self.socket, self._is_suspect = self._connected(), False
+            self.reconnect()
         self.start_s, self.start_pose_w = now_s, plan.pose_at(now_s)
         self._asked: dict[int, Asked] = {}
         self._number, self._due_s, self._used_s, self._ends_s = secrets.randbits(62), now_s, now_s, np.inf
@@ -62,17 +65,20 @@ class Bridge:
     def update(self, now_s: float, plan: Plan, tool: History) -> str | None:
         if self._ends_s < np.inf:
             return FINISHED if now_s >= self._ends_s else None
-        for frames in waiting(self.socket, MOST_ANSWERS_A_TICK):
-            try:
-                self._use(now_s, self.decoded(frames), plan)
-            except UserError as problem:
-                self._trouble = f"the policy's answer {printable(problem)[:500]}"
+        self.receive(now_s, plan)
         if self.needs.picture_ages_s and not self.camera:
             return "the policy needs pictures, and no --camera was named"
         if now_s >= self._due_s - 0.005 and self.may_ask(now_s) and self._ask(now_s, tool):
             self._due_s = max(self._due_s + 1 / self.settings.rate_hz, now_s)
         self._is_suspect = now_s - self._used_s > plan.limits.chunk_timeout_s
         return self._trouble if self._is_suspect else None
+
+    def receive(self, now_s: float, plan: Plan) -> None:
+        for frames in waiting(self.socket, MOST_ANSWERS_A_TICK):
+            try:
+                self._use(now_s, self.decoded(frames), plan)
+            except UserError as problem:
+                self._trouble = f"the policy's answer {printable(problem)[:500]}"
 
     def may_ask(self, now_s: float) -> bool:
         return True
@@ -96,7 +102,7 @@ class Bridge:
         self._number += 1
         history = (tuple(self.start_pose_w.tolist()), poses_w.tolist(), widths_m.tolist(), jpegs)
         try:
-            request = Request(self.needs, float(instant_s - self.start_s), *history, number=self._number)  # type: ignore[arg-type]
+            request = Request(self.needs, float(instant_s - self.start_s), *history, number=self._number)
             self.socket.send_multipart(self.encoded(request), zmq.NOBLOCK)
         except zmq.Again:
             return False

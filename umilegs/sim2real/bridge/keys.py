@@ -74,7 +74,7 @@ def new_socket(context: zmq.Context, kind: int, most_bytes: int, keys: Keys | No
 
 
 def waiting(socket: zmq.Socket, most: int) -> list[list[bytes]]:
-    messages = []
+    messages: list[list[bytes]] = []
     with contextlib.suppress(zmq.Again):
         while len(messages) < most:
             messages.append(socket.recv_multipart(zmq.NOBLOCK))

@@ -25,8 +25,8 @@ class UmiBridge(Bridge):
     def __init__(self, endpoint: str, settings: BridgeSettings, camera: Camera | None) -> None:
         super().__init__(endpoint, None, settings, camera)
         self.step_s = UMI_STEP_S * settings.slowing
-        ages_s = (tuple((self.step_s * np.arange(n)[::-1]).tolist()) for n in (settings.umi_history, settings.umi_pictures))
-        self.needs = protocol.decode_needs(Needs(*ages_s))
+        poses_s, pictures_s = (tuple(self.step_s * np.arange(n)[::-1]) for n in (settings.umi_history, settings.umi_pictures))
+        self.needs = protocol.decode_needs(Needs(poses_s, pictures_s))
 
     def may_ask(self, now_s: float) -> bool:
         """That server answers every request in turn, so asking ahead would only make its answers older."""

@@ -58,7 +58,7 @@ def primitives(dtype: np.dtype[Any], offset: int = 0) -> Iterator[tuple[int, int
 
 
 def quick_type(dtype: np.dtype[Any]) -> Any:
-    """Its samples hold a `record`. CDR is the C struct with less padding, and moving bytes is 100 times as quick as Cyclone's codec."""
+    """Its samples hold a `record`. CDR is the C struct with less padding, so moving bytes replaces Cyclone's slow codec."""
     in_struct: list[int] = []
     on_wire: list[int] = []
     end = len(LITTLE_ENDIAN_CDR)

@@ -27,8 +27,8 @@ HEADER = [("head", "u1", 2), *all_of("u1", "level_flag frame_reserve"), *all_of(
 MOTOR_CMD = struct(("mode", "u1"), *all_of("<f4", "q dq tau kp kd"), ("reserve", "<u4", 3))
 BMS_CMD = struct(("off", "u1"), ("reserve", "u1", 3))
 LOW_CMD = struct(
-    *HEADER, ("motor_cmd", MOTOR_CMD, 20), ("bms_cmd", BMS_CMD), ("wireless_remote", "u1", 40), ("led", "u1", 12), ("fan", "u1", 2),
-    ("gpio", "u1"), *all_of("<u4", "reserve crc"),
+    *HEADER, ("motor_cmd", MOTOR_CMD, 20), ("bms_cmd", BMS_CMD), ("wireless_remote", "u1", 40), ("led", "u1", 12),
+    ("fan", "u1", 2), ("gpio", "u1"), *all_of("<u4", "reserve crc"),
 )  # fmt: skip
 IMU_STATE = struct(("quaternion", "<f4", 4), *all_of("<f4", "gyroscope accelerometer rpy", 3), ("temperature", "u1"))
 MOTOR_STATE = struct(
@@ -36,8 +36,8 @@ MOTOR_STATE = struct(
     ("reserve", "<u4", 2),
 )  # fmt: skip
 BMS_STATE = struct(
-    *all_of("u1", "version_high version_low status soc"), ("current", "<i4"), ("cycle", "<u2"), *all_of("u1", "bq_ntc mcu_ntc", 2),
-    ("cell_vol", "<u2", 15),
+    *all_of("u1", "version_high version_low status soc"), ("current", "<i4"), ("cycle", "<u2"),
+    *all_of("u1", "bq_ntc mcu_ntc", 2), ("cell_vol", "<u2", 15),
 )  # fmt: skip
 LOW_STATE = struct(
     *HEADER, ("imu_state", IMU_STATE), ("motor_state", MOTOR_STATE, 20), ("bms_state", BMS_STATE),

@@ -52,7 +52,7 @@ class Logbook:
         # Without chunks, each flushed message is readable however the run ends.
         writer, encoder, flushed_s = Writer(self.file, use_chunking=False), msgspec.json.Encoder(enc_hook=plain), 0.0
         writer.start(library="umilegs")
-        channels = {}
+        channels: dict[type, int] = {}
         for kind, topic in TOPICS.items():
             schema = msgspec.json.encode(msgspec.json.schema(kind)["$defs"][kind.__name__])
             channels[kind] = writer.register_channel(

@@ -112,7 +112,7 @@ class Loop:
         )
         if pilot.state is State.WIGGLING:
             for part, own in samples.items():
-                rows: Any = np.column_stack([own[name] for name in ("time_s", "joint_pos", "joint_vel", "torque")])
+                rows: Any = np.column_stack([own[name] for name in ("time_s", "torque", "width_m")[: 2 + (part == "arm")]])
                 logbook.add(Burst(now_s, part, rows))
         if (camera := self.rig.camera) and (pictures := camera.pictures([0])) and pictures[0].time_s > self._picture_s:
             self._picture_s = pictures[0].time_s

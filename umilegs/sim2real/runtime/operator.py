@@ -34,7 +34,8 @@ ON_REMOTE = {"L1": Press.STOP, "R1": Press.STAND, "L2": Press.GO, "R2": Press.HO
 ON_KEYBOARD = dict(zip(" ughltx", Press, strict=True))
 
 # Forward, left, up, roll, pitch up, yaw left, and opening.
-NUDGE_KEYS, NUDGE_PER_KEY = ("ws", "ad", "rf", "cz", "ik", "qe", "op"), np.array([0.01] * 3 + [0.04] * 3 + [0.01])
+NUDGE_KEYS = list(zip("warciqo", "sdfzkep", strict=True))
+NUDGE_PER_KEY = np.array([0.01] * 3 + [0.04] * 3 + [0.01])
 NUDGE_PER_S, DEAD_ZONE = np.array([0.25] * 3 + [0.8] * 3 + [0.1]), 0.15
 
 

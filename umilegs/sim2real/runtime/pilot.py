@@ -48,6 +48,11 @@ STARTED = "the controller is on"
 class Pilot:
     """`source` None is teleoperation. `tell` gets each change of state and each refusal, as a line."""
 
+    # These exist once the controller is on.
+    plan: Plan
+    base: History
+    tool: History
+
     def __init__(
         self,
         controller: Controller,

@@ -8,7 +8,10 @@ from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Floats, minimum_jerk
 
 PACE_RAD_S, STIFFENING_S = 0.9, 0.4
-WIGGLE_S = 12.0
+WIGGLE_S, BUZZ_RAD = 12.0, np.repeat([0.012, 0.005], [LEG_JOINTS, ARM_JOINTS])
+# Roll, pitch, yaw and surge, the arm's joints, and the gripper. The stiff-legged body rocks at about 1 Hz, so
+# all that is heavy moves slower.
+WIGGLE_HZ = np.array([0.3, 0.4, 0.52, 0.23, 0.35, 0.27, 0.45, 0.8, 1.1, 0.65, 0.5])
 ELBOW, RAISED_ELBOW_RAD = LEG_JOINTS + 2, 0.6
 
 
@@ -51,12 +54,14 @@ def lowering(now_s: float, commanded: Floats, lying: Floats, standing: Floats) -
 
 def wiggle(since_s: float) -> tuple[Floats, float]:
     """Joint offsets that roll, pitch, turn and sway the body with the feet planted and wave the arm, and a gripper width."""
-    fade = minimum_jerk(min(since_s, WIGGLE_S - since_s, 1.0))
-    waves = fade * np.sin(2 * np.pi * since_s * np.array([0.8, 0.55, 1.0, 0.67, 0.9, 1.1, 1.2, 0.75, 0.6, 1.3, 0.5]))
+    fade = minimum_jerk(min(since_s / 2, (WIGGLE_S - since_s) / 2, 1.0))
+    waves = fade * np.sin(2 * np.pi * since_s * WIGGLE_HZ)
     roll, pitch, yaw, surge = waves[:4]
     left, front = np.array([1, -1, 1, -1]), np.array([1, 1, -1, -1])
-    folding = 0.08 * roll * left + 0.1 * pitch * front
+    folding = 0.025 * roll * left + 0.03 * pitch * front
     offsets = np.zeros(JOINTS)
-    offsets[LEGS] = np.c_[0.1 * yaw * front + 0.05 * roll, folding + 0.06 * (surge + yaw * left), -2 * folding].ravel()
-    offsets[ARM] = 0.09 * waves[4 : 4 + ARM_JOINTS]
-    return offsets, OPEN_WIDTH_M - 0.025 * (fade + waves[-1])
+    offsets[LEGS] = np.c_[0.035 * yaw * front, folding + 0.015 * surge + 0.025 * yaw * left, -2 * folding].ravel()
+    offsets[ARM] = 0.06 * waves[4 : 4 + ARM_JOINTS]
+    # A slight buzz makes each tick's step of torque unlike its neighbours', so that delays can be timed.
+    offsets += fade * BUZZ_RAD * np.random.default_rng(round(1000 * since_s)).uniform(-1, 1, JOINTS)
+    return offsets, OPEN_WIDTH_M - 0.01 * (fade + waves[-1])

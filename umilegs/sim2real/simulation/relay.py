@@ -20,7 +20,8 @@ class Relay(contextlib.ExitStack):
         super().__init__()
         self.rng, self.delay_s, self.loss, self.thinking_s = rng, delay_s, loss, 0.0
         self.meddle: Callable[[bytes], list[bytes]] = lambda answer: [answer]
-        self.front, self.back = (self.enter_context(zmq.Context.instance().socket(kind)) for kind in (zmq.ROUTER, zmq.DEALER))
+        self.front: zmq.Socket = self.enter_context(zmq.Context.instance().socket(zmq.ROUTER))
+        self.back: zmq.Socket = self.enter_context(zmq.Context.instance().socket(zmq.DEALER))
         self.front.linger = self.back.linger = 0
         self.front.bind(listen)
         self.back.connect(server)
@@ -33,7 +34,8 @@ class Relay(contextlib.ExitStack):
             heapq.heappush(self._held, (since_s + self.rng.uniform(*self.delay_s), next(self._order), socket, frames))
 
     def pump(self, now_s: float) -> None:
-        for self._robot, *frames in waiting(self.front, 64):
+        for robot, *frames in waiting(self.front, 64):
+            self._robot = robot
             self._hold(now_s, self.back, frames)
         for frames in waiting(self.back, 64):
             for answer in self.meddle(frames[-1]):

@@ -34,7 +34,7 @@ def integrated(quat: Floats, rotvec_local: Floats) -> Floats:
 
 
 class SimulatedRobot:
-    """The model may hold more than the robot, whose base comes first. Joint values go in and out in the order of `joint_names`."""
+    """The model may hold more than the robot, whose base comes first. Joint values are in the order of `joint_names`."""
 
     def __init__(
         self,

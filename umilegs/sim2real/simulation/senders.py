@@ -26,10 +26,8 @@ def natnet_frame(stamp_s: float, pose: Floats, body: int = 1, is_tracked: bool =
 @contextlib.contextmanager
 def motive(port: int) -> Iterator[Send]:
     """Unicast, to whoever connected last."""
-    info, clients = (
-        b"Motive".ljust(256, b"\0") + bytes([3, 1, 0, 0, 4, 1, 0, 0]) + struct.pack("<QH?4x", 10**7, port + 1, False),
-        [],
-    )
+    info = b"Motive".ljust(256, b"\0") + bytes([3, 1, 0, 0, 4, 1, 0, 0]) + struct.pack("<QH?4x", 10**7, port + 1, False)
+    clients: list[tuple[str, int]] = []
 
     def send(stamp_s: float, pose: Floats) -> None:
         with contextlib.suppress(OSError):

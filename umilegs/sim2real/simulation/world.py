@@ -1,7 +1,7 @@
 """The simulated robot as a rig in the runtime's own process."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import mujoco
@@ -17,13 +17,13 @@ from umilegs.sim2real.samples import ARM_SAMPLE, DAMPING_KD, LEG_SAMPLE, Command
 from umilegs.sim2real.simulation.localiser import MARKERS, SIMULATED_CALIBRATION, SimulatedLocaliser
 from umilegs.sim2real.simulation.robot import STEP_S, USUAL_MOTOR_DELAY_S, SimulatedRobot
 from umilegs.trajectories.episode import OPEN_WIDTH_M
-from umilegs.wbc.loading import Description
 
 JOINT_DAMPING, JOINT_FRICTION_N_M = 0.1, 0.05
 
 
 def lying_robot(
-    description: Description,
+    name: str,
+    names: Sequence[str],
     truth: Calibration,
     seed: int,
     model: mujoco.MjModel | None = None,
@@ -31,14 +31,14 @@ def lying_robot(
     xy_w: ArrayLike = (0, 0),
 ) -> SimulatedRobot:
     """Slack on the floor, as it is switched on. `truth` gives the delays that it really has."""
-    model = model or mujoco.MjModel.from_xml_path(str(model_path(description.robot)))
-    config, names = config or read_robot_config(description.robot), description.joint_names
-    delays_s = [truth.joint_delay_ms.get(name, 1000 * USUAL_MOTOR_DELAY_S) / 1000 for name in names]
+    model = model or mujoco.MjModel.from_xml_path(str(model_path(name)))
+    config = config or read_robot_config(name)
+    delays_s = [truth.joint_delay_ms.get(joint, 1000 * USUAL_MOTOR_DELAY_S) / 1000 for joint in names]
     robot = SimulatedRobot(model, config, names, np.random.default_rng(seed), delays_s, truth.gripper_delay_ms / 1000)
     model.dof_damping[robot.qvel_ids], model.dof_frictionloss[robot.qvel_ids] = JOINT_DAMPING, JOINT_FRICTION_N_M
-    kd = np.array(description.kd)
+    kd = -model.actuator_biasprm[robot.motor_ids, 2]
     kd[LEGS] = DAMPING_KD
-    robot.place(xy_w, 0, Command(np.array([config.lying_pose[name] for name in names]), np.zeros(JOINTS), kd, OPEN_WIDTH_M))
+    robot.place(xy_w, 0, Command(np.array([config.lying_pose[joint] for joint in names]), np.zeros(JOINTS), kd, OPEN_WIDTH_M))
     return robot
 
 
@@ -47,15 +47,16 @@ class SimulatedLimb:
     robot: SimulatedRobot
     joints: slice
     dtype: np.dtype[np.void]
-    is_hung: bool = False
+    is_silent: bool = False
+    is_deaf: bool = False
     unread: list[Samples] = field(default_factory=list)
 
     def read(self) -> Samples:
         parts, self.unread = self.unread, []
-        return np.frombuffer(b"".join(part.tobytes() for part in parts if not self.is_hung), self.dtype)
+        return np.frombuffer(b"".join(part.tobytes() for part in parts if not self.is_silent), self.dtype)
 
     def write(self, command: Command) -> None:
-        if not self.is_hung:
+        if not self.is_deaf:
             self.robot.send(command, self.joints)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from mcap.stream_reader import StreamReader
 
 from umilegs.configs.reading import Reading
+from umilegs.configs.runtime import Calibration, RunSettings
 from umilegs.errors import UserError
 from umilegs.trajectories.episode import Floats, Images
 from umilegs.trajectories.formats.archive import require_within
@@ -33,6 +34,13 @@ class Header(msgspec.Struct, kw_only=True):
     controller: str
     settings: dict[str, Any]
     calibration: dict[str, Any]
+
+    @classmethod
+    def of(cls, controller: Any, settings: RunSettings, calibration: Calibration) -> "Header":
+        plain = {"settings": msgspec.to_builtins(settings), "calibration": msgspec.to_builtins(calibration)}
+        return cls(
+            robot=controller.description.robot, joint_names=controller.joint_names, controller=controller.path.name, **plain
+        )
 
 
 class Tick(msgspec.Struct):
@@ -82,7 +90,7 @@ class Picture(msgspec.Struct):
 
 
 class Burst(msgspec.Struct):
-    """Every sample from the legs or the arm during a tick of a wiggle. A row is the time, then positions, speeds and torques."""
+    """Every sample from the legs or the arm during a tick of a wiggle. A row is the time, the torques, and any width."""
 
     time_s: float
     part: str

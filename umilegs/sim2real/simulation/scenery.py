@@ -1,0 +1,59 @@
+"""What a camera needs in a model: light, a floor with a pattern, and a place on the wrist."""
+
+from collections import deque
+
+import mujoco
+import numpy as np
+
+from umilegs.configs.robot import model_path
+from umilegs.sim2real.drivers.camera import PERIOD_S, Camera
+from umilegs.sim2real.simulation.rendering import Eye
+from umilegs.sim2real.simulation.world import World
+from umilegs.trajectories.episode import Image
+
+WRIST, WRIST_DIP_RAD, WRIST_FIELD_DEG = "wrist", 0.3, 100
+WRIST_IN_HAND = (0.04, 0, 0.085)  # The hand's x is along the fingers, and its z is up
+
+
+def furnish(spec: mujoco.MjSpec, hand: mujoco.MjsBody) -> mujoco.MjSpec:
+    kind, pattern = mujoco.mjtTexture.mjTEXTURE_2D, mujoco.mjtBuiltin.mjBUILTIN_CHECKER
+    spec.add_texture(
+        name="tiles", type=kind, builtin=pattern, rgb1=(0.62, 0.62, 0.6), rgb2=(0.55, 0.55, 0.54), width=64, height=64
+    )
+    spec.add_material(name="tiles", textures=["", "tiles"], texuniform=True, texrepeat=(3, 3))
+    spec.geom("floor").material = "tiles"
+    spec.worldbody.add_light(
+        dir=(0.3, 0.2, -1), type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, diffuse=(0.5,) * 3, specular=(0,) * 3
+    )
+    light = spec.visual.headlight
+    light.ambient, light.diffuse, light.specular = (0.45,) * 3, (0.2,) * 3, (0,) * 3
+    spec.stat.extent, spec.visual.map.zfar = 1, 20
+    axes = (0, -1, 0, np.sin(WRIST_DIP_RAD), 0, np.cos(WRIST_DIP_RAD))
+    hand.add_camera(name=WRIST, pos=WRIST_IN_HAND, xyaxes=axes, fovy=WRIST_FIELD_DEG)
+    return spec
+
+
+def furnished(robot: str) -> mujoco.MjSpec:
+    spec = mujoco.MjSpec.from_file(str(model_path(robot)))
+    return furnish(spec, spec.site("tool").parent)
+
+
+class WristCamera:
+    """Delivers each picture `latency_s` after it was taken."""
+
+    def __init__(self, world: World, latency_s: float, pixels: int = 224, period_s: float = PERIOD_S) -> None:
+        self.robot, self.eye, self.camera = world.robot, Eye(world.robot.model, pixels, pixels), Camera(latency_s)
+        self.latency_s, self.period_s, self.is_on, self._due_s = latency_s, period_s, True, 0.0
+        self._in_flight: deque[tuple[Image, float]] = deque()
+        world.onlookers.append(self._tick)
+
+    def _tick(self) -> None:
+        now_s = self.robot.time_s
+        if self.is_on and now_s >= self._due_s - 1e-6:
+            self._due_s = max(self._due_s + self.period_s, now_s)
+            self._in_flight.append((self.eye.look(self.robot.data, WRIST), now_s + self.latency_s))
+        while self._in_flight and self._in_flight[0][1] <= now_s:
+            self.camera.put(*self._in_flight.popleft())
+
+    def close(self) -> None:
+        self.eye.close()
