@@ -53,7 +53,7 @@ def running(*command):
 def true_error_cm(episode, log_path, truth):
     """MuJoCo's own tool position against the recording, in the world that the runtime anchored."""
     log, errors = read_log(log_path), []
-    anchored_s = next(event.time_s for event in log.messages[Event] if event.text == STARTED)
+    anchored_s = next(event.time_s for event in log.messages[Event] if event.text.endswith(STARTED))
     base = from_row(truth[np.searchsorted(truth[:, 0], anchored_s), 1:8])
     tool_w = Rotation.from_euler("z", -heading_of(base)).apply(truth[:, 8:11] - base[:3, 3] * (1, 1, 0))
     for before, tick in zip(log.ticks, log.ticks[1:], strict=False):

@@ -13,8 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import umilegs
 from umilegs.cli import train
+from umilegs.cli.commands import build_parser
 from umilegs.cli.main import main
-from umilegs.cli.options import build_parser
 from umilegs.wbc import run as runs
 from umilegs.wbc.loading import BUNDLED
 

@@ -37,6 +37,8 @@ def as_jpeg(image: Image) -> bytes:
 
 
 def centre_square(image: Image, pixels: int) -> Image:
+    if image.shape[:2] == (pixels, pixels):
+        return image
     picture, side = PIL.Image.fromarray(image), min(image.shape[:2])
     left, top = (picture.width - side) / 2, (picture.height - side) / 2
     return np.asarray(picture.resize((pixels, pixels), PIL.Image.Resampling.BOX, (left, top, left + side, top + side)))

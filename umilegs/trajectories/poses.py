@@ -20,7 +20,7 @@ def from_row(row: ArrayLike) -> Floats:
 
 
 def turn_of(matrix: Floats) -> Rotation:
-    return Rotation.from_matrix(np.array(matrix[..., :3, :3], float))
+    return Rotation.from_matrix(np.array(matrix[..., :3, :3], float), assume_valid=True)
 
 
 def as_row(matrix: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.interpolate import CubicSpline
+from scipy.interpolate import PPoly
 
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.runtime import SafetySettings
@@ -32,6 +32,16 @@ def fenced(pos_w: Floats, limits: SafetySettings) -> Floats:
     return np.c_[pos_w[:, :2] * shrink, pos_w[:, 2].clip(limits.floor_m, limits.ceiling_m)]
 
 
+def catmull_rom(times_s: Floats, rows: Floats) -> PPoly:
+    """SciPy's own cubics take longer to check their input than a round trip may."""
+    slopes, spans_s = np.gradient(rows, times_s, axis=0), np.diff(times_s)[:, None]
+    chords = np.diff(rows, axis=0) / spans_s
+    bend = (slopes[:-1] + slopes[1:] - 2 * chords) / spans_s
+    return PPoly.construct_fast(
+        np.array([bend / spans_s, (chords - slopes[:-1]) / spans_s - bend, slopes[:-1], rows[:-1]]), times_s
+    )
+
+
 class Plan:
     """Every source of targets goes through `blend_in`, so every limit holds for all of them. The last pose is held."""
 
@@ -59,7 +69,7 @@ class Plan:
         left_s = start_s + chunk.duration_s - now_s
         if left_s < LEAST_USE_S:
             raise UserError("came too late to use")
-        spline = CubicSpline(chunk.times_s, np.c_[chunk.tool_pos_w, chunk.tool_quat_w])
+        spline = catmull_rom(chunk.times_s, np.c_[chunk.tool_pos_w, chunk.tool_quat_w])
 
         def new_at(times_s: Floats) -> tuple[Floats, Floats]:
             rows = spline((times_s + (now_s - start_s)).clip(chunk.times_s[0], chunk.duration_s))
