@@ -8,6 +8,8 @@ from pathlib import Path
 
 from umilegs.errors import UserError
 
+RUN_LOCK = ".lock"
+
 
 def read_limited(path: Path, most_bytes: int) -> bytes:
     if not path.is_file():
@@ -43,6 +45,11 @@ def require_free(path: Path) -> None:
         raise UserError(f"{path} already exists and is never overwritten. Remove it, or choose another name.")
     if not path.parent.is_dir():
         raise UserError(f"there is no folder {path.parent} to write {path.name} in. Make it, or choose another.")
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(entry.name != RUN_LOCK for entry in folder.iterdir())):
+        raise UserError(f"{folder} already exists and is never overwritten. Pass --resume to go on with it, or another --out.")
 
 
 def inside(folder: Path, name: str) -> Path:

@@ -48,6 +48,13 @@ def bridge(seconds: float) -> dict[str, Any]:
     return against_the_period(round_trips_s(seconds), "round trips")
 
 
+def policy(options: argparse.Namespace) -> dict[str, Any]:
+    from umilegs.cli.processes import torch_device
+    from umilegs.manipulation.benchmark import inference
+
+    return inference(torch_device(options.device), options.seconds)
+
+
 def simulation(options: argparse.Namespace) -> dict[str, Any]:
     import torch
 
@@ -73,7 +80,9 @@ def simulation(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    onboard = {"controller": controller, "bridge": bridge}
-    result = onboard[options.what](options.seconds) if options.what in onboard else simulation(options)
-    print("{ours:,.0f} {unit}: {ratio} times the {peer:,.0f} of {peer_is}.".format_map(result))
+    if options.what in (onboard := {"controller": controller, "bridge": bridge}):
+        result = onboard[options.what](options.seconds)
+    else:
+        result = (policy if options.what == "policy" else simulation)(options)
+    print("{ours:,} {unit}: {ratio} times the {peer:,} of {peer_is}.".format_map(result))
     return result

@@ -5,6 +5,7 @@ from typing import Any
 
 from umilegs import __version__
 from umilegs.cli.options import SEED, Parser, add_command, add_reading, add_settings, number, whole_number
+from umilegs.configs.policy import PolicySettings
 from umilegs.configs.recipes import RECIPES
 from umilegs.configs.runtime import DEFAULT_ADDRESS, SIMULATED_DOMAIN, RunSettings
 from umilegs.configs.settings import Settings
@@ -108,7 +109,7 @@ def add_controller_commands(commands: Any) -> None:
     add_settings(train, Settings, "settings, with the quick recipe's values")
 
     bench = add_command(commands, "bench", "Measure speed beside the best peer, in one run.")
-    bench.add_argument("what", choices=("physics", "training", "controller", "bridge"))
+    bench.add_argument("what", choices=("physics", "training", "controller", "bridge", "policy"))
     bench.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     bench.add_argument("--robots", type=whole_number(16, 2**18), metavar="N", help="[the recipe's]")
     bench.add_argument("--seconds", type=whole_number(1, 3600), default=10, metavar="N", help="Time given to each side. [10]")
@@ -193,11 +194,67 @@ def add_policy_commands(commands: Any) -> None:
     add_serving(replay)
     add_episode(replay)
 
+    train = add_command(group, "train", "Train a diffusion policy on recordings with pictures.", "policy_train", "policy")
+    train.usage = "%(prog)s --data PATH --out DIR [options]"
+    train.add_argument("--data", type=Path, required=True, metavar="PATH", help=DATA_HELP)
+    train.add_argument("--out", type=Path, required=True, metavar="DIR", help="The run's folder.")
+    train.add_argument("--resume", action="store_true", help="Go on from the last checkpoint.")
+    train.add_argument(
+        "--tracking", type=Path, metavar="FILE", help="From `data feasible`: learn less of what the robot cannot follow."
+    )
+    train.add_argument("--config", type=Path, metavar="FILE", help="TOML settings. Options override them.")
+    add_reading(train)
+    add_settings(train, PolicySettings, "settings, with UMI's architecture as the default")
+
+    serve = add_command(group, "serve", "Serve a diffusion policy on the bridge.", "policy_serve", "policy")
+    serve.add_argument("path", type=Path, metavar="CHECKPOINT", help="UMI's .ckpt, or a policy.safetensors.")
+    serve.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    serve.add_argument(
+        "--slowing", type=number(1, 10), default=1, metavar="N", help="Play this many times slower than recorded. [1]"
+    )
+    serve.add_argument(
+        "--mask",
+        choices=("none", "gripper", "gripper-and-mirrors"),
+        help="As its data was. UMI's files do not say. [its own, or gripper]",
+    )
+    add_serving(serve)
+
+
+def add_task_commands(commands: Any) -> None:
+    group = add_group(commands, "task", "Simulated tasks: record demonstrations, and measure a policy's success.")
+    record = add_command(group, "record", "Record a scripted floating gripper, as a UMI replay buffer.", "task_record", "policy")
+    evaluate = add_command(
+        group, "eval", "Try a policy on unseen layouts, through the bridge and the runtime.", "task_eval", "policy"
+    )
+    for either in (record, evaluate):
+        either.add_argument("task", choices=("cup", "push", "toss"))
+        add_seed(either, "the layouts. No seed gives `eval` one of `record`'s")
+    record.add_argument("out", type=Path, metavar="OUT", help="NAME.zarr.zip or NAME.zarr.")
+    record.add_argument("--episodes", type=whole_number(1, 10**4), default=200, metavar="N", help="[200]")
+    record.add_argument("--pixels", type=whole_number(32, 1024), default=224, metavar="N", help="Side of each picture. [224]")
+    add = evaluate.add_argument
+    add("policy", metavar="POLICY", help="A policy's file, or `scripted`.")
+    add("--trials", type=whole_number(1, 10**5), default=50, metavar="N", help="[50]")
+    add("--floating", action="store_true", help="On the floating gripper instead of the robot. That is the policy's ceiling.")
+    add("--inference-ms", type=number(0, 1000), default=80, metavar="MS", help="How long the policy is taken to think. [80]")
+    add("--retries", type=whole_number(0, 20), default=0, metavar="N", help="After an attempt that the verifier rejects. [0]")
+    add(
+        "--verifier",
+        default="task",
+        metavar="WHO",
+        help="`task`, `operator`, or a vision model's OpenAI-compatible address. [task]",
+    )
+    add("--verifier-model", metavar="NAME", help="The model at that address.")
+    add("--video", type=Path, metavar="FILE", help="NAME.mp4 or NAME.gif. [TASK-DATE-TIME.mp4]")
+    add("--filmed", type=whole_number(0, 20), default=1, metavar="N", help="Trials in the video. [1]")
+    add_localiser(evaluate)
+    add_controller(evaluate)
+
 
 def build_parser() -> Parser:
     parser = Parser("umilegs", description="Manipulation policies on a robot dog.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    for add in (add_data_commands, add_controller_commands, add_robot_commands, add_policy_commands):
+    for add in (add_data_commands, add_controller_commands, add_robot_commands, add_policy_commands, add_task_commands):
         add(commands)
     return parser

@@ -14,7 +14,8 @@ from umilegs.cli.commands import build_parser
 from umilegs.errors import UserError, printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-EXTRA_OF = dict.fromkeys(("av", "imagecodecs", "numcodecs", "pyarrow"), "data") | {"mujoco": "sim", "cyclonedds": "robot"}
+ROBOT_LACKS = {"imagecodecs": "data", "numcodecs": "data", "pyarrow": "data", "mujoco": "sim"}
+EXTRA_OF = {"timm": "policy", "diffusers": "policy", "cyclonedds": "robot"}
 
 
 def run(arguments: Sequence[str]) -> tuple[Any, int]:
@@ -29,7 +30,8 @@ def run(arguments: Sequence[str]) -> tuple[Any, int]:
         with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
             result = importlib.import_module(f"umilegs.cli.{options.module}").run(options)
     except ModuleNotFoundError as missing:
-        extra = options.extra if options.extra == "train" else EXTRA_OF.get(str(missing.name).partition(".")[0], options.extra)
+        package = str(missing.name).partition(".")[0]
+        extra = EXTRA_OF.get(package, ROBOT_LACKS.get(package, "robot") if options.extra == "robot" else options.extra)
         install = f"pip install '.[{extra}]' in a clone of umilegs"
         raise UserError(f"`{options.command}` needs {missing.name}, which is in the extra `{extra}`. Run: {install}.") from None
     except OSError as error:

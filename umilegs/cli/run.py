@@ -96,7 +96,8 @@ def simulated(options: argparse.Namespace, settings: RunSettings, truth: Calibra
         furnished(controller.description.robot).compile(),
     )
     world = World(robot, settings.localiser.kind, truth, not options.lock_step)
-    with contextlib.closing(WristCamera(world, truth.camera_latency_ms / 1000)) as wrist:
+    with contextlib.closing(WristCamera(robot.data, lambda: robot.time_s, truth.camera_latency_ms / 1000)) as wrist:
+        world.onlookers.append(wrist.tick)
         yield world.rig(wrist.camera)
 
 

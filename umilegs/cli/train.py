@@ -4,26 +4,25 @@ import argparse
 import contextlib
 import os
 import shlex
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import torch.distributed as distributed
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from umilegs.cli.check import check_and_report
 from umilegs.cli.hardware import choose_device, with_usable_backend
 from umilegs.cli.options import given_settings
+from umilegs.cli.processes import ranks, stop_signals
 from umilegs.cli.recordings import motions_in
 from umilegs.configs.layers import overridden, read_changes, with_file
 from umilegs.configs.recipes import default_recipe, fine_tuning, recipe_settings, require_consistent
 from umilegs.configs.runtime import Calibration
 from umilegs.configs.settings import MOST_DELAY_MS, Settings
 from umilegs.errors import UserError
+from umilegs.files import require_unused
 from umilegs.trajectories.readers import split_held_out
 from umilegs.wbc import run as runs
 from umilegs.wbc.export import stored_networks
@@ -60,7 +59,7 @@ def overrides(options: argparse.Namespace) -> Callable[[Settings], Settings]:
 
 def new_run(options: argparse.Namespace) -> runs.Run:
     folder = options.out or RUNS / time.strftime("%Y%m%d-%H%M%S")
-    runs.require_unused(folder)
+    require_unused(folder)
     with_overrides = overrides(options)
     device = choose_device(with_overrides(Settings()).device)
     settings = recipe_settings(options.recipe or default_recipe(device.type))
@@ -117,18 +116,6 @@ def progress_bar(console: Console) -> Iterator[Callable[[runs.Progress], None]]:
         yield show
 
 
-@contextlib.contextmanager
-def stop_signals() -> Iterator[Callable[[], bool]]:
-    """Ctrl-C and SIGTERM let the iteration finish, so that nothing is lost."""
-    stop = threading.Event()
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield stop.is_set
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
 def run(options: argparse.Namespace) -> dict[str, Any] | None:
     run = resumed_run(options) if options.resume else new_run(options)
     device = choose_device(run.settings.device)
@@ -136,10 +123,7 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
     is_first_rank = os.environ.get("RANK", "0") == "0"
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, quiet=not is_first_rank)
     with contextlib.ExitStack() as stack:
-        if "WORLD_SIZE" in os.environ:
-            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-            stack.callback(distributed.destroy_process_group)
-            distributed.barrier()  # Every rank has seen the folder as it was
+        stack.enter_context(ranks(device))
         if is_first_rank:
             stack.enter_context(runs.owning(run))
         console.print(

@@ -2,8 +2,6 @@
 
 import copy
 import functools
-import multiprocessing
-import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +25,7 @@ from umilegs.trajectories.episode import OPEN_WIDTH_M, SCORED_FROM_S, Episode, F
 from umilegs.trajectories.poses import angle_between
 from umilegs.wbc.figures import COLUMNS, LOST, Trial
 from umilegs.wbc.loading import USUAL_STANCE, Controller, Stance, load_controller
+from umilegs.workers import worker_pool
 
 
 @dataclass
@@ -118,4 +117,4 @@ def replay(job: Replay) -> Trial:
 
 
 def replay_pool() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(min(os.cpu_count() or 1, 8), multiprocessing.get_context("spawn"), torch.set_num_threads, (1,))
+    return worker_pool(torch.set_num_threads, 1)

@@ -17,6 +17,7 @@ UMI_PIXELS = 224
 # On the left of a 2704 by 2028 picture (UMI, umi/common/cv_util.py).
 GRIPPER_OUTLINE = [(1352, 1730), (1100, 1700), (650, 1500), (0, 1350), (0, 2028), (1352, 2704)]
 MIRROR_OUTLINE = [(540, 1700), (680, 1450), (590, 1070), (290, 1130), (290, 1770), (550, 1770)]
+MASKS = {"none": [], "gripper": [GRIPPER_OUTLINE], "gripper-and-mirrors": [GRIPPER_OUTLINE, MIRROR_OUTLINE]}
 NEAR_FRAMES = 30
 
 
@@ -44,13 +45,26 @@ def centre_square(image: Image, pixels: int) -> Image:
     return np.asarray(picture.resize((pixels, pixels), PIL.Image.Resampling.BOX, (left, top, left + side, top + side)))
 
 
-def as_umi_sees(image: Image, pixels: int = UMI_PIXELS, no_mirrors: bool = False) -> Image:
+def as_umi_sees(image: Image, pixels: int = UMI_PIXELS, mask: str = "gripper") -> Image:
     """The centre square, with the gripper's body blacked out."""
     picture = PIL.Image.fromarray(centre_square(image, pixels))
-    for outline, side in itertools.product((GRIPPER_OUTLINE, MIRROR_OUTLINE)[: 1 + no_mirrors], (1, -1)):
+    for outline, side in itertools.product(MASKS[mask], (1, -1)):
         corners = 0.5 + (np.array(outline) - (1352, 1014)) / 2028 * (side, 1)
         PIL.ImageDraw.Draw(picture).polygon((pixels * corners).ravel().tolist(), "black")
     return np.asarray(picture)
+
+
+def write_film(path: Path, frames: list[Image], rate_hz: int) -> None:
+    """A GIF or an MP4, as the name says, for people to watch."""
+    if path.suffix.lower() == ".gif":
+        first, *rest = map(PIL.Image.fromarray, frames)
+        return first.save(path, save_all=True, append_images=rest, duration=1000 // rate_hz, loop=0)
+    import av
+
+    with av.open(str(path.resolve()), "w", format="mp4") as film:
+        stream: Any = film.add_stream("libx264", rate_hz, width=frames[0].shape[1], height=frames[0].shape[0])
+        for frame in [*map(av.VideoFrame.from_ndarray, frames), None]:
+            film.mux(stream.encode(frame))
 
 
 class Video:

@@ -19,14 +19,14 @@ from torch.utils.tensorboard import SummaryWriter
 from umilegs.configs.layers import as_toml, overridden
 from umilegs.configs.settings import Settings
 from umilegs.errors import UserError
-from umilegs.files import read_limited, write_atomically
+from umilegs.files import RUN_LOCK, read_limited, require_unused, write_atomically
 from umilegs.trajectories.episode import Episode
 from umilegs.wbc.export import export_controller
 from umilegs.wbc.loading import Provenance
 from umilegs.wbc.trainer import Trainer
 
 CHECKPOINT_FORMAT = 1
-CHECKPOINT, RECORDINGS, CONTROLLER, LOCK = "checkpoint.pt", "recordings.pt", "controller.onnx", ".lock"
+CHECKPOINT, RECORDINGS, CONTROLLER = "checkpoint.pt", "recordings.pt", "controller.onnx"
 MOST_BYTES = 16 * 2**30
 REPORT_SECONDS = 1.0
 HOPELESS_REPORTS = 20
@@ -94,17 +94,12 @@ def checkpoint(run: Run, trainer: Trainer) -> None:
         save(run.folder / CHECKPOINT, {"trainer": trainer.state_dict(), **plain})
 
 
-def require_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(entry.name != LOCK for entry in folder.iterdir())):
-        raise UserError(f"{folder} already exists and is never overwritten. Pass --resume to go on with it, or another --out.")
-
-
 @contextlib.contextmanager
 def owning(run: Run) -> Iterator[None]:
     """Keeps a second process out of the folder."""
     run.folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(run.folder / LOCK).acquire(blocking=False)
+        lock = filelock.FileLock(run.folder / RUN_LOCK).acquire(blocking=False)
     except filelock.Timeout:
         raise UserError(f"{run.folder} is being trained by another process. Stop that one, or pass another --out.") from None
     with lock:

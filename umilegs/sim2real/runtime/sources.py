@@ -47,13 +47,13 @@ def require_playable(episode: Episode, limits: SafetySettings) -> None:
 
 
 class Playback:
-    """Each go plays the episode from its start."""
+    """Each go plays the episode from its start. One that `is_placed` already starts where the tool is."""
 
-    def __init__(self, episode: Episode) -> None:
-        self.episode = episode
+    def __init__(self, episode: Episode, is_placed: bool = False) -> None:
+        self.episode, self.is_placed = episode, is_placed
 
     def begin(self, now_s: float, plan: Plan, tool: History) -> None:
-        self.script = placed_at(self.episode, plan.pose_at(now_s), plan.width_at(now_s))
+        self.script = self.episode if self.is_placed else placed_at(self.episode, plan.pose_at(now_s), plan.width_at(now_s))
         self.start_s, self._fed_s = now_s, -np.inf
 
     def update(self, now_s: float, plan: Plan, tool: History) -> str | None:

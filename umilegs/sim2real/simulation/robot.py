@@ -33,6 +33,11 @@ def integrated(quat: Floats, rotvec_local: Floats) -> Floats:
     return result
 
 
+def tool_pose_w(data: mujoco.MjData) -> tuple[Floats, Floats]:
+    mujoco.mju_mat2Quat(quat := np.empty(4), (tool := data.site("tool")).xmat)
+    return tool.xpos.copy(), quat
+
+
 class SimulatedRobot:
     """The model may hold more than the robot, whose base comes first. Joint values are in the order of `joint_names`."""
 
@@ -132,9 +137,8 @@ class SimulatedRobot:
             mujoco.mj_step1(model, data)
             self.steps += 1
             self.past_poses.append(data.qpos[:7].copy())
-            width_m = data.actuator("gripper").length if self.has_fingers else [self.width_m]
             joints = (data.qpos[self.qpos_ids], data.qvel[self.qvel_ids], data.actuator_force[self.motor_ids])
-            rows.append(np.concatenate([*joints, data.sensordata[self.sensor_ids], self.past_poses[-1][3:], width_m]))
+            rows.append(np.concatenate([*joints, data.sensordata[self.sensor_ids], self.past_poses[-1][3:], [self.width_m]]))
         return self._sensed(np.array(rows))
 
     def _sensed(self, rows: Floats) -> tuple[Samples, Samples]:
@@ -163,8 +167,7 @@ class SimulatedRobot:
         return np.r_[self.rng.normal(pose[:3], noise_m), integrated(pose[3:], self.rng.normal(0, 2 * noise_m, 3))]
 
     def tool_pose_w(self) -> tuple[Floats, Floats]:
-        mujoco.mju_mat2Quat(quat := np.empty(4), self.tool.xmat)
-        return self.tool.xpos.copy(), quat
+        return tool_pose_w(self.data)
 
     def collision(self) -> str | None:
         pairs = forbidden_contacts(self.harmless, self.data)

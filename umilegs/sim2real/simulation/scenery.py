@@ -1,6 +1,7 @@
 """What a camera needs in a model: light, a floor with a pattern, and a place on the wrist."""
 
 from collections import deque
+from collections.abc import Callable
 
 import mujoco
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from umilegs.configs.robot import model_path
 from umilegs.sim2real.drivers.camera import PERIOD_S, Camera
 from umilegs.sim2real.simulation.rendering import Eye
-from umilegs.sim2real.simulation.world import World
 from umilegs.trajectories.episode import Image
 
 WRIST, WRIST_DIP_RAD, WRIST_FIELD_DEG = "wrist", 0.3, 100
@@ -41,17 +41,17 @@ def furnished(robot: str) -> mujoco.MjSpec:
 class WristCamera:
     """Delivers each picture `latency_s` after it was taken."""
 
-    def __init__(self, world: World, latency_s: float, pixels: int = 224, period_s: float = PERIOD_S) -> None:
-        self.robot, self.eye, self.camera = world.robot, Eye(world.robot.model, pixels, pixels), Camera(latency_s)
-        self.latency_s, self.period_s, self.is_on, self._due_s = latency_s, period_s, True, 0.0
+    def __init__(
+        self, data: mujoco.MjData, now: Callable[[], float], latency_s: float, pixels: int = 224, period_s: float = PERIOD_S
+    ) -> None:
+        self.data, self.now, self.eye, self.camera = data, now, Eye(data.model, pixels, pixels), Camera(latency_s)
+        self.latency_s, self.period_s, self._due_s, self.camera.pixels = latency_s, period_s, now(), pixels
         self._in_flight: deque[tuple[Image, float]] = deque()
-        world.onlookers.append(self._tick)
 
-    def _tick(self) -> None:
-        now_s = self.robot.time_s
-        if self.is_on and now_s >= self._due_s - 1e-6:
+    def tick(self) -> None:
+        if (now_s := self.now()) >= self._due_s - 1e-6:
             self._due_s = max(self._due_s + self.period_s, now_s)
-            self._in_flight.append((self.eye.look(self.robot.data, WRIST), now_s + self.latency_s))
+            self._in_flight.append((self.eye.look(self.data, WRIST), now_s + self.latency_s))
         while self._in_flight and self._in_flight[0][1] <= now_s:
             self.camera.put(*self._in_flight.popleft())
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import mujoco
 import numpy as np
-from numpy.typing import ArrayLike
 
 from umilegs.configs.robot import ARM, JOINTS, LEGS, RobotConfig, model_path, read_robot_config
 from umilegs.configs.runtime import Calibration
@@ -28,7 +27,6 @@ def lying_robot(
     seed: int,
     model: mujoco.MjModel | None = None,
     config: RobotConfig | None = None,
-    xy_w: ArrayLike = (0, 0),
 ) -> SimulatedRobot:
     """Slack on the floor, as it is switched on. `truth` gives the delays that it really has."""
     model = model or mujoco.MjModel.from_xml_path(str(model_path(name)))
@@ -38,7 +36,7 @@ def lying_robot(
     model.dof_damping[robot.qvel_ids], model.dof_frictionloss[robot.qvel_ids] = JOINT_DAMPING, JOINT_FRICTION_N_M
     kd = -model.actuator_biasprm[robot.motor_ids, 2]
     kd[LEGS] = DAMPING_KD
-    robot.place(xy_w, 0, Command(np.array([config.lying_pose[joint] for joint in names]), np.zeros(JOINTS), kd, OPEN_WIDTH_M))
+    robot.place((0, 0), 0, Command(np.array([config.lying_pose[joint] for joint in names]), np.zeros(JOINTS), kd, OPEN_WIDTH_M))
     return robot
 
 

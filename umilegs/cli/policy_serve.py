@@ -1,0 +1,39 @@
+"""`umilegs policy serve`."""
+
+import argparse
+import sys
+import time
+
+from umilegs.cli.processes import torch_device
+from umilegs.manipulation.policy import load_policy
+from umilegs.manipulation.quick import quickened
+from umilegs.manipulation.serving import ServedPolicy
+from umilegs.sim2real.bridge.keys import endpoint, read_keys
+from umilegs.sim2real.bridge.server import Chunk, Observation, serve_policy
+
+REPORT_EVERY, NEEDED_AHEAD_S = 100, 0.45  # The camera's latency, a network and the controller's preview
+
+
+def run(options: argparse.Namespace) -> None:
+    endpoint(options.address, read_keys(options.key, "policy") is not None)
+    policy, found = quickened(load_policy(options.path), torch_device(options.device))
+    served, actions, durations_s = ServedPolicy(policy, options.mask, options.slowing), policy.shape.actions, []
+    print(f"Warmed up: {found['latency_ms']:g} ms a chunk, {' and '.join(found['changes']) or 'exact'}.", file=sys.stderr)
+    if (slowing := (2 * found["latency_ms"] / 1000 + NEEDED_AHEAD_S) / (actions.steps * actions.step_s)) > options.slowing:
+        print(
+            f"Its chunks will run out before the next arrives. Use a faster device, or --slowing {slowing + 0.1:.1f}.",
+            file=sys.stderr,
+        )
+
+    def timed(seen: Observation) -> Chunk:
+        started_s, chunk = time.perf_counter(), served(seen)
+        durations_s.append(time.perf_counter() - started_s)
+        if len(durations_s) == REPORT_EVERY:
+            print(
+                f"Chunks take {1000 * sum(durations_s) / REPORT_EVERY:.0f} ms, and at most {1000 * max(durations_s):.0f}.",
+                file=sys.stderr,
+            )
+            durations_s.clear()
+        return chunk
+
+    serve_policy(timed, served.needs, options.address, options.key)

@@ -1,0 +1,117 @@
+"""`umilegs policy train`."""
+
+import argparse
+import os
+import sys
+import time
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from umilegs.cli.options import given_settings
+from umilegs.cli.processes import ranks, stop_signals, torch_device
+from umilegs.cli.recordings import reading_of, tell_notes
+from umilegs.configs.layers import overridden, with_file
+from umilegs.configs.policy import PolicySettings
+from umilegs.errors import UserError
+from umilegs.files import require_unused
+from umilegs.manipulation.demonstrations import Demonstrations, shape_for
+from umilegs.manipulation.policy import save_policy
+from umilegs.manipulation.training import Trainer, read_checkpoint
+from umilegs.trajectories.episode import Episode
+from umilegs.trajectories.readers import read_sound
+from umilegs.trajectories.recording import typical_rate_hz
+from umilegs.trajectories.tracking import read_errors_m
+
+CHECKPOINT, POLICY = "checkpoint.pt", "policy.safetensors"
+MAY_CHANGE_ON_RESUME, LINE_SECONDS = ("steps", "checkpoint_seconds", "device"), 20
+
+
+def settings_of(options: argparse.Namespace, stored: dict[str, Any] | None) -> PolicySettings:
+    before = overridden(PolicySettings(), stored["settings"] if stored else {}, CHECKPOINT)
+    settings = overridden(with_file(before, options.config), given_settings(options), "on the command line")
+    changed = [name for name in before.__struct_fields__ if getattr(settings, name) != getattr(before, name)]
+    if stored and (fixed := set(changed) - set(MAY_CHANGE_ON_RESUME)):
+        raise UserError(f"--resume cannot change the run's {' or '.join(sorted(fixed))}. Leave that out, or start a new run.")
+    return settings
+
+
+def usable_episodes(options: argparse.Namespace, settings: PolicySettings) -> list[Episode]:
+    recording = read_sound(options.data, reading_of(options))
+    tell_notes(options.data, recording)
+    if not recording.has_pictures:
+        raise UserError(
+            f"{options.data} has episodes without pictures, and a policy acts on what it sees. Pass a data set with them."
+        )
+    if not (episodes := [e for e in recording.episodes if not (settings.skip_failed and e.success is False)]):
+        raise UserError(f"every episode of {options.data} is labelled as failed. Pass --skip-failed false to learn them anyway.")
+    return [episodes[number] for number in np.random.default_rng(settings.seed).permutation(len(episodes))]
+
+
+def run(options: argparse.Namespace) -> dict[str, Any] | None:
+    stored, rank = read_checkpoint(options.out / CHECKPOINT) if options.resume else None, int(os.environ.get("RANK", 0))
+    if not stored:
+        require_unused(options.out)
+    episodes = usable_episodes(options, settings := settings_of(options, stored))
+    errors_m = read_errors_m(options.tracking, episodes) if options.tracking else [0 * episode.times_s for episode in episodes]
+    about = {
+        "settings": msgspec.to_builtins(settings),
+        "data": [e.fingerprint() for e in episodes],
+        "weighted": bool(options.tracking),
+    }
+    if stored and (stored["data"], stored["weighted"]) != (about["data"], about["weighted"]):
+        raise UserError("--resume needs the same --data and --tracking as the run began with.")
+    rate_hz, held = typical_rate_hz(episodes), min(int(np.ceil(settings.held_out * len(episodes))), len(episodes) - 1)
+    training, validation = (
+        Demonstrations(
+            episodes[part], errors_m[part], shape_for(settings, rate_hz), rate_hz, settings.batch, (settings.seed, rank)
+        )
+        for part in (slice(held, None), slice(held or None))
+    )
+    if not (training.shares[-1] and validation.shares[-1]):
+        raise UserError(f"{options.tracking} leaves no frame that the robot can follow. Check its --surface-height.")
+    trainer = Trainer(settings, training, device := torch_device(settings.device), stored)
+    errors_cm, recent, first_step = {}, [], trainer.step
+
+    def keep() -> None:
+        options.out.mkdir(parents=True, exist_ok=True)
+        trainer.save(options.out / CHECKPOINT, **about)
+        save_policy(options.out / POLICY, trainer.result)
+        errors_cm[trainer.step] = trainer.error_cm(validation)
+        print(
+            f"Step {trainer.step:,}: {errors_cm[trainer.step]:.2f} cm from {'held-out' if held else 'its own'} chunks.",
+            file=sys.stderr,
+        )
+
+    with ranks(device), stop_signals() as interrupted:
+        started_s = kept_s = shown_s = time.monotonic()
+        for loss in trainer.losses():
+            recent.append(loss)
+            if (now_s := time.monotonic()) - shown_s > LINE_SECONDS:
+                left_min = (now_s - started_s) / (trainer.step - first_step) * (settings.steps - trainer.step) / 60
+                if not rank:
+                    print(
+                        f"Step {trainer.step:,} of {settings.steps:,}: loss {np.mean(recent):.5f}, {left_min:.0f} min left",
+                        file=sys.stderr,
+                    )
+                shown_s, recent = now_s, []
+            if interrupted():
+                break
+            if not rank and now_s - kept_s > settings.checkpoint_seconds:
+                keep()
+                kept_s = time.monotonic()
+        if not rank:
+            keep()
+        if interrupted():
+            raise KeyboardInterrupt("stopped, with nothing lost. Go on by adding --resume.")
+    if rank:
+        return None
+    print(f"Wrote {options.out / POLICY}.")
+    return {
+        "policy": str(options.out / POLICY),
+        "steps": trainer.step,
+        "episodes": len(episodes) - held,
+        "held_out": held,
+        "error_cm": errors_cm[trainer.step],
+    }

@@ -1,0 +1,40 @@
+"""What long commands share: a device, ranks under torchrun, and signals that let a step finish."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+
+import torch
+import torch.distributed as distributed
+
+from umilegs.errors import UserError
+
+
+def torch_device(wish: str) -> torch.device:
+    if wish == "cuda" and not torch.cuda.is_available():
+        raise UserError("torch finds no CUDA device. Check the driver, or pass --device cpu.")
+    return torch.device("cuda" if wish != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@contextlib.contextmanager
+def ranks(device: torch.device) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if "WORLD_SIZE" in os.environ:
+            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            stack.callback(distributed.destroy_process_group)
+            distributed.barrier()  # Every rank has seen the run's folder as it was
+        yield
+
+
+@contextlib.contextmanager
+def stop_signals() -> Iterator[Callable[[], bool]]:
+    """Ctrl-C and SIGTERM let the iteration finish, so that nothing is lost."""
+    stop = threading.Event()
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop.is_set
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

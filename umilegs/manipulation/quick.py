@@ -1,0 +1,97 @@
+"""A policy made quick for serving, as far as that leaves its actions the same to 1% of their range."""
+
+import copy
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from umilegs.manipulation.network import ACTION, Network
+from umilegs.manipulation.policy import Policy
+from umilegs.manipulation.serving import ServedPolicy
+
+MOST_DEVIATION, PROBES = 0.005, 2  # Half the promise, since the probes are few
+Product = Callable[[Tensor, Tensor], Callable[[Tensor], Tensor]]
+
+
+def half_weights(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
+    packed = torch.ops.quantized.linear_prepack_fp16(weight.contiguous(), bias)
+    return lambda rows: torch.ops.quantized.linear_dynamic_fp16(rows, packed)
+
+
+def byte_weights(weight: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
+    scales = weight.abs().amax(1).clamp(min=1e-12).double() / 127
+    rounded = torch.quantize_per_channel(weight.contiguous(), scales, torch.zeros(len(weight), dtype=torch.long), 0, torch.qint8)
+    packed = torch.ops.quantized.linear_prepack(rounded, bias)
+    return lambda rows: torch.ops.quantized.linear_dynamic(rows, packed, True)
+
+
+class AsProduct(nn.Module):
+    """Over so few steps a convolution only streams its weights from memory, and a packed product does that best."""
+
+    def __init__(self, layer: Any, product: Product) -> None:
+        super().__init__()
+        self.window = (layer.padding * 2, layer.kernel_size[0], layer.stride[0]) if isinstance(layer, nn.Conv1d) else None
+        self.product = product(layer.weight.detach().flatten(1), layer.bias)
+
+    def forward(self, signal: Tensor) -> Tensor:
+        if self.window is None:
+            return self.product(signal)
+        padding, kernel, stride = self.window
+        return self.product(functional.pad(signal, padding).unfold(2, kernel, stride).transpose(1, 2).flatten(2)).mT
+
+
+def with_products(module: nn.Module, product: Product) -> nn.Module:
+    module = copy.deepcopy(module)
+    for name, layer in list(module.named_modules()):
+        if isinstance(layer, nn.Conv1d | nn.Linear):
+            module.set_submodule(name, AsProduct(layer, product))
+    return module
+
+
+def in_half_precision(network: Network) -> Callable[[dict[str, Tensor], Tensor], Tensor]:
+    """Compiled, which also captures it in CUDA graphs."""
+    compiled = torch.compile(torch.autocast("cuda", torch.float16)(network.actions), mode="reduce-overhead")
+    return lambda observation, noise: compiled(observation, noise).clone()
+
+
+def quickened(policy: Policy, device: torch.device) -> tuple[Policy, dict[str, Any]]:
+    """Each change is kept only if it is quicker and close enough on made-up observations. Also what was kept, and its figures."""
+    served, exact, rng = ServedPolicy(policy), policy.network.to(device), np.random.default_rng(0)
+    probes = [(served.inputs(served.example(seed)), rng.normal(size=(policy.shape.actions.steps, 10))) for seed in range(PROBES)]
+
+    def probed(candidate: Policy) -> tuple[Any, float]:
+        shares, durations_s = [], []
+        for probe in probes:
+            started_s = time.perf_counter()
+            shares.append(candidate.predict(*probe) * exact.scale[ACTION].cpu().numpy() / 2)
+            durations_s.append(time.perf_counter() - started_s)
+        return np.array(shares), min(durations_s)
+
+    def changed(base: Policy, part: str, product: Product) -> Policy:
+        network = copy.copy(base.network)
+        network._modules = network._modules | {part: with_products(getattr(exact, part), product)}
+        return Policy(network)
+
+    def compiled(_: Policy) -> Policy:
+        (candidate := Policy(exact)).sample = in_half_precision(exact)
+        for _ in range(3):  # Compiling, recording, replaying
+            candidate.predict(*probes[0])
+        return candidate
+
+    changes: dict[str, Callable[[Policy], Policy]] = {"compiled in float16": compiled} if device.type == "cuda" else {}
+    if device.type == "cpu" and "fbgemm" in torch.backends.quantized.supported_engines:
+        changes["U-Net weights in float16"] = lambda base: changed(base, "unet", half_weights)
+        changes["encoder in int8"] = lambda base: changed(base, "encoders", byte_weights)
+    (truth, best_s), kept, deviation = probed(policy), [], 0.0
+    for name, change in changes.items():
+        with warnings.catch_warnings(action="ignore"):
+            shares, duration_s = probed(candidate := change(policy))
+        if duration_s < best_s and abs(shares - truth).max() < MOST_DEVIATION:
+            policy, best_s, kept, deviation = candidate, duration_s, [*kept, name], float(abs(shares - truth).max())
+    return policy, {"changes": kept, "latency_ms": round(1000 * best_s, 1), "deviation_percent": round(100 * deviation, 3)}

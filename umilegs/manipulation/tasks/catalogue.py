@@ -1,0 +1,199 @@
+"""UMI on Legs' three tasks: a random layout, a demonstrator who knows where things are, and what counts as success."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.random import Generator
+from scipy.interpolate import PchipInterpolator
+from scipy.spatial.transform import Rotation
+
+from umilegs.manipulation.tasks.gripper import FINGERS
+from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, OPEN_WIDTH_M, Episode, Floats, rotation, wxyz
+
+Geom = mujoco.mjtGeom
+THING, GOAL, OPEN, SCRIPT_S, AT_REST_M_S = "thing", "goal", OPEN_WIDTH_M, 0.01, 0.03
+RED, BLUE = (0.85, 0.1, 0.1, 1), (0.1, 0.25, 0.9, 1)
+Waypoint = tuple[float, Floats, float, float, float]  # Seconds to get there, position, pitch, yaw and width
+
+
+def along(heading: float) -> Floats:
+    return np.array([np.cos(heading), np.sin(heading), 0])
+
+
+def bearing(offset: Floats) -> float:
+    return float(np.arctan2(offset[1], offset[0]))
+
+
+def at_height(pos: Floats, height_m: float) -> Floats:
+    return np.r_[pos[:2], height_m]
+
+
+class Task(ABC):
+    """In a world where the robot stands at the origin, facing x."""
+
+    question: str
+    seconds: float
+    goal_w: Floats
+
+    def __init__(self, spec: mujoco.MjSpec, rng: Generator) -> None:
+        self.rng, goal, thing = rng, spec.worldbody.add_body(name=GOAL), spec.worldbody.add_body(name=THING)
+        thing.add_freejoint(name=THING)
+        thing.explicitinertial, thing.ipos = True, (0, 0, 0)
+        self.lay_out(thing, goal)
+        goal.pos = self.goal_w
+
+    @abstractmethod
+    def lay_out(self, thing: Any, goal: Any) -> None: ...
+
+    @abstractmethod
+    def waypoints(self, thing_w: Floats) -> list[Waypoint]: ...
+
+    @abstractmethod
+    def shortfall(self, thing_w: Floats, upright: float) -> str | None: ...
+
+    def failure(self, data: mujoco.MjData) -> str | None:
+        """None once the thing is where it belongs, at rest and let go."""
+        thing, model = data.body(THING), data.model
+        if shortfall := self.shortfall(thing.xpos, thing.xmat[8]):
+            return shortfall
+        touching = [{model.body(body).name for body in model.geom_bodyid[pair]} for pair in data.contact.geom]
+        if any(THING in bodies and bodies & set(FINGERS) for bodies in touching):
+            return "not let go"
+        return "still moving" if np.linalg.norm(data.joint(THING).qvel[:3]) > AT_REST_M_S else None
+
+    def script(self, data: mujoco.MjData, tool_pose_w: Floats) -> Episode:
+        """From where the tool and the thing are now."""
+        angles = (rotation(tool_pose_w[3:]) * rotation(LEVEL_TOOL_WXYZ).inv()).as_euler("xyz")
+        rows = [np.r_[0, tool_pose_w[:3], angles, OPEN]]
+        rows += [
+            np.r_[seconds, pos, 0, pitch, yaw, width] for seconds, pos, pitch, yaw, width in self.waypoints(data.body(THING).xpos)
+        ]
+        knots_s, knots = np.cumsum(np.array(rows)[:, 0]), np.array(rows)[:, 1:]
+        times_s = np.arange(0, knots_s[-1], SCRIPT_S)
+        # A knot either side brings both ends to rest.
+        path = PchipInterpolator(np.r_[-1, knots_s, knots_s[-1] + 1], np.r_[knots[:1], knots, knots[-1:]])(times_s)
+        return Episode(
+            times_s, path[:, :3], wxyz(Rotation.from_euler("xyz", path[:, 3:6]) * rotation(LEVEL_TOOL_WXYZ)), path[:, 6]
+        )
+
+    def grasp(self, thing_w: Floats, height_m: float, pitch: float, yaw: float, grip_m: float) -> list[Waypoint]:
+        """The approach is a little off, as a person's is, so that a policy learns to correct."""
+        above = at_height(thing_w - 0.09 * along(yaw), height_m + 0.1) + self.rng.normal(0, 0.015, 3)
+        at = at_height(thing_w + 0.012 * along(yaw), height_m)
+        return [(1.2, above, pitch, yaw, OPEN), (0.9, at, pitch, yaw, OPEN), (0.4, at, pitch, yaw, grip_m)]
+
+
+class Cup(Task):
+    question, seconds = "Is the red cup standing on the blue saucer, and has the gripper let go of it?", 11
+
+    def lay_out(self, thing: Any, goal: Any) -> None:
+        middle, side = self.rng.uniform((0.88, -0.05, 0), (0.98, 0.05, 0)), self.rng.choice((-1, 1))
+        apart = 0.1 * along(side * self.rng.uniform(1.0, 1.6))
+        thing.pos, thing.mass, thing.inertia, self.goal_w = (
+            at_height(middle - apart, 0.04),
+            0.12,
+            (9e-5, 9e-5, 6e-5),
+            middle + apart,
+        )
+        thing.add_geom(name="cup", type=Geom.mjGEOM_CYLINDER, size=(0.025, 0.04, 0), rgba=RED)
+        goal.add_geom(name="saucer", type=Geom.mjGEOM_CYLINDER, size=(0.07, 0.005, 0), pos=(0, 0, 0.005), rgba=BLUE)
+
+    def waypoints(self, thing_w: Floats) -> list[Waypoint]:
+        pitch, grip_m, over = 0.75, 0.033, self.goal_w + 0.012 * along(0)
+        return [
+            *self.grasp(thing_w, 0.05, pitch, 0, grip_m),
+            (0.6, at_height(thing_w, 0.14) + self.rng.normal(0, 0.01, 3), pitch, 0, grip_m),
+            (1.0, at_height(over, 0.12) + self.rng.normal(0, 0.008, 3), pitch, 0, grip_m),
+            (0.7, at_height(over, 0.062), pitch, 0, grip_m),
+            (0.4, at_height(over, 0.062), pitch, 0, OPEN),
+            (0.9, at_height(over - 0.1 * along(0), 0.2), pitch, 0, OPEN),
+        ]
+
+    def shortfall(self, thing_w: Floats, upright: float) -> str | None:
+        is_on = np.linalg.norm((thing_w - self.goal_w)[:2]) < 0.045 and thing_w[2] < 0.055
+        return "knocked over" if upright < 0.95 else None if is_on else "not on the saucer"
+
+
+class Push(Task):
+    question, seconds = "Is the red kettlebell standing inside the blue circle?", 11
+
+    def lay_out(self, thing: Any, goal: Any) -> None:
+        thing.pos, thing.mass, thing.inertia = (
+            self.rng.uniform((0.95, -0.12, 0.05), (1.1, 0.12, 0.05)),
+            4.5,
+            (0.012, 0.012, 0.008),
+        )
+        self.goal_w = at_height(thing.pos + self.rng.uniform(0.4, 0.6) * along(self.rng.uniform(-0.4, 0.4)), 0)
+        iron = {"rgba": RED, "friction": (0.3, 0.005, 0.0001), "priority": 1}
+        thing.add_geom(name="kettlebell", type=Geom.mjGEOM_CYLINDER, size=(0.06, 0.05, 0), **iron)
+        for ends in ((0, -0.04, 0.05, 0, -0.04, 0.1), (0, -0.04, 0.1, 0, 0.04, 0.1), (0, 0.04, 0.1, 0, 0.04, 0.05)):
+            thing.add_geom(type=Geom.mjGEOM_CAPSULE, size=(0.01, 0, 0), fromto=ends, **iron)
+        goal.add_geom(type=Geom.mjGEOM_CYLINDER, size=(0.12, 0.001, 0), rgba=BLUE, contype=0, conaffinity=0)
+
+    def waypoints(self, thing_w: Floats) -> list[Waypoint]:
+        """The open fingers cage it, so that it cannot slide off sideways."""
+        yaw, pitch, width_m = bearing(self.goal_w - thing_w), 0.5, 0.07
+        behind, there = at_height(thing_w - 0.14 * along(yaw), 0.06), at_height(self.goal_w - 0.05 * along(yaw), 0.055)
+        touching = at_height(thing_w - 0.065 * along(yaw), 0.055)
+        poses = [
+            (1.6, behind + self.rng.normal(0, 0.008, 3)),
+            (0.6, touching),
+            (3.0, there),
+            (1.0, at_height(there - 0.12 * along(yaw), 0.15)),
+        ]
+        return [(seconds, pos, pitch, yaw, width_m) for seconds, pos in poses]
+
+    def shortfall(self, thing_w: Floats, upright: float) -> str | None:
+        return (
+            "knocked over"
+            if upright < 0.95
+            else None
+            if np.linalg.norm((thing_w - self.goal_w)[:2]) < 0.06
+            else "not in the goal"
+        )
+
+
+class Toss(Task):
+    question, seconds = "Is the red ball in the blue bin?", 9
+    HALF_M, RIM_M, RISE_RAD, RELEASE_M = 0.18, 0.15, 0.5, 0.42
+
+    def lay_out(self, thing: Any, goal: Any) -> None:
+        thing.pos, thing.mass, thing.inertia = self.rng.uniform((0.85, -0.1, 0.028), (0.95, 0.1, 0.028)), 0.06, (2e-5,) * 3
+        self.goal_w = at_height(thing.pos + self.rng.uniform(0.75, 0.9) * along(self.rng.uniform(-0.25, 0.25)), 0)
+        thing.add_geom(name="ball", type=Geom.mjGEOM_SPHERE, size=(0.028, 0, 0), rgba=RED, condim=6, friction=(1, 0.005, 0.002))
+        for x, y in ((1, 0), (-1, 0), (0, 1), (0, -1)):
+            size = (0.005 + self.HALF_M * abs(y), 0.005 + self.HALF_M * abs(x), self.RIM_M / 2)
+            goal.add_geom(type=Geom.mjGEOM_BOX, size=size, pos=(x * self.HALF_M, y * self.HALF_M, self.RIM_M / 2), rgba=BLUE)
+
+    def waypoints(self, thing_w: Floats) -> list[Waypoint]:
+        """It lets go in a stretch of steady speed, so that a few milliseconds either way do not matter."""
+        yaw, grip_m, release_w = bearing(self.goal_w - thing_w), 0.04, at_height(thing_w, self.RELEASE_M)
+        range_m, drop_m = np.linalg.norm((self.goal_w - thing_w)[:2]), self.RELEASE_M - self.RIM_M / 2
+        speed = range_m / np.cos(self.RISE_RAD) * np.sqrt(9.81 / 2 / (drop_m + range_m * np.tan(self.RISE_RAD)))
+        velocity = speed * (np.cos(self.RISE_RAD) * along(yaw) + (0, 0, np.sin(self.RISE_RAD)))
+        # At times from the release: how many seconds' worth of that velocity the tool is past it, and the width.
+        swing = [
+            (-0.34, -0.19, grip_m),
+            (-0.19, -0.1525, grip_m),
+            (-0.06, -0.06, grip_m),
+            (-0.02, -0.02, 0.052),
+            (0.04, 0.04, 0.07),
+        ]
+        swing += [(0.14, 0.115, OPEN), (0.26, 0.14, OPEN)]
+        spans_s = np.r_[1.3, np.diff([time_s for time_s, *_ in swing])]
+        return [
+            *self.grasp(thing_w, 0.03, 0.9, yaw, grip_m),
+            *(
+                (span_s, release_w + past_s * velocity, 0.3, yaw, width_m)
+                for span_s, (_, past_s, width_m) in zip(spans_s, swing, strict=True)
+            ),
+            (1.2, release_w, 0.3, yaw, OPEN),
+        ]
+
+    def shortfall(self, thing_w: Floats, upright: float) -> str | None:
+        return None if abs(thing_w - self.goal_w)[:2].max() < self.HALF_M and thing_w[2] < self.RIM_M else "not in the bin"
+
+
+TASKS: dict[str, type[Task]] = {"cup": Cup, "push": Push, "toss": Toss}
