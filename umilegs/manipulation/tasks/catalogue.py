@@ -10,10 +10,13 @@ from scipy.interpolate import PchipInterpolator
 from scipy.spatial.transform import Rotation
 
 from umilegs.manipulation.tasks.gripper import FINGERS
-from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, OPEN_WIDTH_M, Episode, Floats, rotation, wxyz
+from umilegs.sim2real.simulation.robot import GRIPPER_M_S
+from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, OPEN_WIDTH_M, Episode, Floats, minimum_jerk, rotation, wxyz
 
 Geom = mujoco.mjtGeom
 THING, GOAL, OPEN, SCRIPT_S, AT_REST_M_S = "thing", "goal", OPEN_WIDTH_M, 0.01, 0.03
+FOLLOW_THROUGH_S = 0.08  # Any longer, and a throw ends out of reach
+AIM_PAST_M = 0.07  # The ball leaves the fingers a little slower than they go
 RED, BLUE = (0.85, 0.1, 0.1, 1), (0.1, 0.25, 0.9, 1)
 Waypoint = tuple[float, Floats, float, float, float]  # Seconds to get there, position, pitch, yaw and width
 
@@ -157,40 +160,33 @@ class Push(Task):
 
 class Toss(Task):
     question, seconds = "Is the red ball in the blue bin?", 9
-    HALF_M, RIM_M, RISE_RAD, RELEASE_M = 0.18, 0.15, 0.5, 0.42
+    HALF_M, RIM_M, RISE_RAD, RELEASE_M = 0.18, 0.15, 0.75, 0.5
+    SWING_S, PITCH, FLICK_RAD_S = 0.65, 0.3, 4.5  # A flick of the wrist gives speed that the slew-limited shoulder cannot
 
     def lay_out(self, thing: Any, goal: Any) -> None:
         thing.pos, thing.mass, thing.inertia = self.rng.uniform((0.85, -0.1, 0.028), (0.95, 0.1, 0.028)), 0.06, (2e-5,) * 3
-        self.goal_w = at_height(thing.pos + self.rng.uniform(0.75, 0.9) * along(self.rng.uniform(-0.25, 0.25)), 0)
+        self.goal_w = at_height(thing.pos + self.rng.uniform(0.6, 0.72) * along(self.rng.uniform(-0.25, 0.25)), 0)
         thing.add_geom(name="ball", type=Geom.mjGEOM_SPHERE, size=(0.028, 0, 0), rgba=RED, condim=6, friction=(1, 0.005, 0.002))
         for x, y in ((1, 0), (-1, 0), (0, 1), (0, -1)):
             size = (0.005 + self.HALF_M * abs(y), 0.005 + self.HALF_M * abs(x), self.RIM_M / 2)
             goal.add_geom(type=Geom.mjGEOM_BOX, size=size, pos=(x * self.HALF_M, y * self.HALF_M, self.RIM_M / 2), rgba=BLUE)
 
     def waypoints(self, thing_w: Floats) -> list[Waypoint]:
-        """It lets go in a stretch of steady speed, so that a few milliseconds either way do not matter."""
+        """It lets go at the peak of the swing, where a few milliseconds either way matter least."""
         yaw, grip_m, release_w = bearing(self.goal_w - thing_w), 0.04, at_height(thing_w, self.RELEASE_M)
-        range_m, drop_m = np.linalg.norm((self.goal_w - thing_w)[:2]), self.RELEASE_M - self.RIM_M / 2
+        range_m, drop_m = np.linalg.norm((self.goal_w - thing_w)[:2]) + AIM_PAST_M, self.RELEASE_M - self.RIM_M / 2
         speed = range_m / np.cos(self.RISE_RAD) * np.sqrt(9.81 / 2 / (drop_m + range_m * np.tan(self.RISE_RAD)))
         velocity = speed * (np.cos(self.RISE_RAD) * along(yaw) + (0, 0, np.sin(self.RISE_RAD)))
         # At times from the release: how many seconds' worth of that velocity the tool is past it, and the width.
+        times_s = self.SWING_S * np.linspace(-0.5, 0.5, 21)
+        pasts_s = self.SWING_S / 1.875 * (minimum_jerk(times_s / self.SWING_S + 0.5) - 0.5)
+        pasts_s = np.where(times_s > 0, FOLLOW_THROUGH_S * np.tanh(times_s / FOLLOW_THROUGH_S), pasts_s)
+        widths_m = (0.062 + GRIPPER_M_S * times_s).clip(grip_m, OPEN)
         swing = [
-            (-0.34, -0.19, grip_m),
-            (-0.19, -0.1525, grip_m),
-            (-0.06, -0.06, grip_m),
-            (-0.02, -0.02, 0.052),
-            (0.04, 0.04, 0.07),
+            (span_s, release_w + past_s * velocity, self.PITCH - self.FLICK_RAD_S * past_s, yaw, width_m)
+            for span_s, past_s, width_m in zip(np.r_[1.3, np.diff(times_s)], pasts_s, widths_m, strict=True)
         ]
-        swing += [(0.14, 0.115, OPEN), (0.26, 0.14, OPEN)]
-        spans_s = np.r_[1.3, np.diff([time_s for time_s, *_ in swing])]
-        return [
-            *self.grasp(thing_w, 0.03, 0.9, yaw, grip_m),
-            *(
-                (span_s, release_w + past_s * velocity, 0.3, yaw, width_m)
-                for span_s, (_, past_s, width_m) in zip(spans_s, swing, strict=True)
-            ),
-            (1.2, release_w, 0.3, yaw, OPEN),
-        ]
+        return [*self.grasp(thing_w, 0.03, 0.9, yaw, grip_m), *swing, (1.2, release_w, 0.5, yaw, OPEN)]
 
     def shortfall(self, thing_w: Floats, upright: float) -> str | None:
         return None if abs(thing_w - self.goal_w)[:2].max() < self.HALF_M and thing_w[2] < self.RIM_M else "not in the bin"

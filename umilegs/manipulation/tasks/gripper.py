@@ -25,7 +25,9 @@ def add_fingers(spec: mujoco.MjSpec, hand: mujoco.MjsBody) -> mujoco.MjSpec:
         finger.add_geom(name=name, type=mujoco.mjtGeom.mjGEOM_BOX, rgba=(1, 0.55, 0.1, 1), **pad)
         span.wrap_joint(name, 1)
     spec.add_exclude(bodyname1=FINGERS[0], bodyname2=FINGERS[1])
-    spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, name1=FINGERS[0], name2=FINGERS[1], data=np.eye(mujoco.mjNEQDATA)[1], solref=(0.005, 1))
+    spec.add_equality(
+        type=mujoco.mjtEq.mjEQ_JOINT, name1=FINGERS[0], name2=FINGERS[1], data=np.eye(mujoco.mjNEQDATA)[1], solref=(0.005, 1)
+    )
     drive = spec.add_actuator(
         name="gripper", trntype=mujoco.mjtTrn.mjTRN_TENDON, target="span", forcerange=(-MOST_GRIP_N, MOST_GRIP_N)
     )

@@ -11,7 +11,7 @@ from umilegs.sim2real.drivers.camera import PERIOD_S, Camera
 from umilegs.sim2real.simulation.rendering import Eye
 from umilegs.trajectories.episode import Image
 
-WRIST, WRIST_DIP_RAD, WRIST_FIELD_DEG = "wrist", 0.3, 100
+WRIST, WRIST_DIP_RAD, WRIST_FIELD_DEG = "wrist", 0.3, 80
 WRIST_IN_HAND = (0.04, 0, 0.085)  # The hand's x is along the fingers, and its z is up
 
 
