@@ -6,6 +6,7 @@ Between the last two, a relay delays each message by 50 to 150 ms and drops 5% o
 import argparse
 import contextlib
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -89,6 +90,8 @@ def three_processes(options, localiser, rate_hz, matching, plays):
                 if time.monotonic() - started_s > 10 * (1 + len(memory_mb)):
                     memory_mb.append(int(Path(f"/proc/{run.pid}/statm").read_text().split()[1]) * 4096 >> 20)
             result = json.loads(run.stdout.read())
+        if not result["passed"]:
+            shutil.copy(f"{folder}/run.mcap", "failed-run.mcap")
         for process in (robot, timer):
             process.terminate()
             process.wait()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch._dynamo  # Triton crashes if it is first imported after OpenGL, since each brings an LLVM
 
 from umilegs.cli.main import main
 from umilegs.envs.robot import Robot

@@ -30,7 +30,8 @@ def inference(device: torch.device, seconds: float) -> dict[str, Any]:
     network = Network(shape_for(PolicySettings(), UMI_HZ))
     quick, changes = quickened(Policy(network), device)
     (plain := Policy(network)).sample = lambda observation, noise: plain_actions(network, observation, noise)
-    served, durations_s, deviations = ServedPolicy(plain), [], []
+    served, deviations = ServedPolicy(plain), []
+    durations_s: list[list[float]] = []
     while np.sum(durations_s) < 2 * seconds or len(durations_s) < 3:
         seed = 100 + len(durations_s)
         probe, times_s, actions = (served.inputs(served.example(seed)), np.random.default_rng(seed).normal(size=(16, 10))), [], []

@@ -36,7 +36,7 @@ class AsProduct(nn.Module):
 
     def __init__(self, layer: Any, product: Product) -> None:
         super().__init__()
-        self.window = (layer.padding * 2, layer.kernel_size[0], layer.stride[0]) if isinstance(layer, nn.Conv1d) else None
+        self.window: Any = (layer.padding * 2, layer.kernel_size[0], layer.stride[0]) if isinstance(layer, nn.Conv1d) else None
         self.product = product(layer.weight.detach().flatten(1), layer.bias)
 
     def forward(self, signal: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ def quickened(policy: Policy, device: torch.device) -> tuple[Policy, dict[str, A
 
     def compiled(_: Policy) -> Policy:
         (candidate := Policy(exact)).sample = in_half_precision(exact)
-        for _ in range(3):  # Compiling, recording, replaying
+        for _round in range(3):  # Compiling, recording, replaying
             candidate.predict(*probes[0])
         return candidate
 
@@ -88,7 +88,8 @@ def quickened(policy: Policy, device: torch.device) -> tuple[Policy, dict[str, A
     if device.type == "cpu" and "fbgemm" in torch.backends.quantized.supported_engines:
         changes["U-Net weights in float16"] = lambda base: changed(base, "unet", half_weights)
         changes["encoder in int8"] = lambda base: changed(base, "encoders", byte_weights)
-    (truth, best_s), kept, deviation = probed(policy), [], 0.0
+    kept: list[str] = []
+    (truth, best_s), deviation = probed(policy), 0.0
     for name, change in changes.items():
         with warnings.catch_warnings(action="ignore"):
             shares, duration_s = probed(candidate := change(policy))

@@ -25,7 +25,7 @@ NODES_OF_A_TYPE = tuple(f"nodes.{kind}Node" for kind in ("String", "Integer", "F
 def stand_ins() -> list[Any]:
     """Inert classes, a fresh one for each name, that only keep the state that they are given."""
     names = [*(f"omegaconf.{name}" for name in NODES + NODES_OF_A_TYPE), "typing.Any"]
-    functions = [(lambda *_: {}, "collections.defaultdict"), (lambda *_: None, "dill._dill._load_type")]
+    functions: list[Any] = [(lambda *_: {}, "collections.defaultdict"), (lambda *_: None, "dill._dill._load_type")]
     return [(type("Node", (), {}), name) for name in names] + functions
 
 

@@ -79,11 +79,11 @@ class UNet(nn.Module):
     def forward(self, noisy: Tensor, modulations: Iterable[Tensor]) -> Tensor:
         """Shape (batch, steps, actions), in and out."""
         signal, skips, remaining = noisy.mT, [], iter(modulations)
-        for first, second, shorten in map(tuple, self.down_modules):
+        for first, second, shorten in (level.children() for level in self.down_modules):
             skips.append(signal := second(first(signal, next(remaining)), next(remaining)))
             signal = shorten(signal)
         for block in self.mid_modules:
             signal = block(signal, next(remaining))
-        for first, second, lengthen in map(tuple, self.up_modules):
+        for first, second, lengthen in (level.children() for level in self.up_modules):
             signal = lengthen(second(first(torch.cat([signal, skips.pop()], 1), next(remaining)), next(remaining)))
         return self.final_conv(signal).mT

@@ -1,6 +1,5 @@
 """What carries the gripper through a task: the robot under its real runtime, or nothing at all."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -33,7 +32,9 @@ class Body(Protocol):
     """It has stood up, and holds its tool ready."""
 
     data: mujoco.MjData
-    plan: Plan
+
+    @property
+    def plan(self) -> Plan: ...
 
     def follow(self, source: Source, stance: Stance) -> None: ...
 
@@ -90,7 +91,6 @@ class Legged:
         settings: Any = RunSettings(localiser=LocaliserSettings(kind=localiser), safety=LIMITS)  # type: ignore[arg-type]
         self.data, self.pilot = self.robot.data, Pilot(controller, settings, SIMULATED_CALIBRATION, None)
         self.loop = Loop(World(self.robot, localiser).rig(), self.pilot, Operator(), None, lambda _: None).__enter__()
-        self.now: Callable[[], float] = self.loop.rig.now
         for press, state, then_s in ((Press.STAND, State.STANDING, 0), (Press.GO, State.HOLDING, 0.5)):
             self.loop.presses.append(press)
             while self.now() < 20 and not (self.pilot.state is state and self.now() - self.pilot.since_s >= then_s):
@@ -99,6 +99,9 @@ class Legged:
     @property
     def plan(self) -> Plan:
         return self.pilot.plan
+
+    def now(self) -> float:
+        return self.robot.time_s
 
     def follow(self, source: Source, stance: Stance) -> None:
         self.pilot.hold("a new attempt")

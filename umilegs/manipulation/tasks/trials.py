@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from umilegs.configs.robot import TICK_S
 from umilegs.configs.runtime import BridgeSettings, Calibration
 from umilegs.manipulation.tasks import gripper
 from umilegs.manipulation.tasks.bodies import Body, Floating, Legged, ticks
@@ -58,6 +59,7 @@ class Result:
 
 @functools.cache
 def learned(path: str) -> Any:
+    """Call it before anything renders: torch's Triton crashes if it is first imported after OpenGL."""
     import torch
 
     from umilegs.manipulation.policy import load_policy
@@ -85,7 +87,7 @@ class Trial(contextlib.ExitStack):
         policy, needs, camera = self._demonstrator, Needs(), None
         if conditions.policy != SCRIPTED:
             served = learned(conditions.policy)
-            policy, needs = lambda seen: served(seen, rng.normal(size=(served.shape.actions.steps, 10))), served.needs  # type: ignore[assignment]
+            policy, needs = lambda seen: served(seen, rng.normal(size=(served.shape.actions.steps, 10))), served.needs
             period_s = PERIOD_S if len(needs.picture_ages_s) > 1 else 1 / BRIDGE.rate_hz
             wrist = WristCamera(self.body.data, self.body.now, Calibration().camera_latency_ms / 1000, needs.pixels, period_s)
             camera = self.enter_context(contextlib.closing(wrist)).camera
@@ -99,8 +101,12 @@ class Trial(contextlib.ExitStack):
 
     def _film(self, eye: Eye) -> None:
         eye.view.lookat, eye.view.distance, eye.view.azimuth, eye.view.elevation = (0.85, 0, 0.25), 2.0, 105, -20
-        count = iter(range(10**9))
-        self.watchers.append(lambda: next(count) % TICKS_A_FRAME or self.result.frames.append(eye.look(self.body.data)))
+
+        def shoot() -> None:
+            if round(self.body.now() / TICK_S) % TICKS_A_FRAME == 0:
+                self.result.frames.append(eye.look(self.body.data))
+
+        self.watchers.append(shoot)
 
     def _demonstrator(self, seen: Observation) -> Chunk:
         """It sees the truth, as a perfect camera would."""

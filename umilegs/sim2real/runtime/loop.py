@@ -5,8 +5,10 @@ import gc
 import os
 import signal
 import sys
+import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ from umilegs.trajectories.formats.run_log import Burst, Event, RawPose, Tick
 from umilegs.trajectories.poses import as_row
 
 FIRST_WORD_S, DAMPING_S = 15.0, 2.0
-LATE_BIN_MS = 0.05
+LATE_BIN_MS, LOOP_PRIORITY = 0.05, 10
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 
 
@@ -136,6 +138,11 @@ def caught_signals() -> Iterator[list[str]]:
             signal.signal(number, handler)
 
 
+def set_priority(thread: int, priority: int) -> None:
+    with contextlib.suppress(PermissionError, ProcessLookupError):
+        os.sched_setscheduler(thread, os.SCHED_FIFO if priority else os.SCHED_OTHER, os.sched_param(priority))
+
+
 @contextlib.contextmanager
 def punctual() -> Iterator[None]:
     """No full garbage collection, little waiting for other threads, and real-time priority where that is allowed."""
@@ -146,7 +153,8 @@ def punctual() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(gc.unfreeze)
         stack.callback(sys.setswitchinterval, interval_s)
-        with contextlib.suppress(PermissionError, AttributeError):
-            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(10))
-            stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        # The other threads too, or a busy machine could park one of them while it holds Python's lock.
+        for thread in (int(task.name) for task in Path("/proc/self/task").glob("*")):
+            stack.callback(set_priority, thread, 0)
+            set_priority(thread, LOOP_PRIORITY if thread == threading.get_native_id() else LOOP_PRIORITY - 1)
         yield
