@@ -54,7 +54,8 @@ class PictureEncoder(nn.Module):
         else:  # UMI crops at random here too. The centre keeps the trained zoom, and is repeatable
             kept = slice(round(spare / 2), round(spare / 2) + self.cropped)
             pictures = pictures[..., kept, kept]
-        features = self.backbone.forward_features(functional.interpolate(pictures, self.pixels, mode="bilinear"))
+        pictures = functional.interpolate(pictures.contiguous(memory_format=torch.channels_last), self.pixels, mode="bilinear")
+        features = self.backbone.forward_features(pictures)
         return features[:, 0] if self.is_vit else features.flatten(1)
 
 
