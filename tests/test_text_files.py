@@ -172,3 +172,12 @@ def test_an_arkit_log_gives_an_upright_tool_however_the_phone_was_held(tmp_path,
     matrices = np.concatenate([camera.as_matrix(), Y_UP.apply(ROWS[:, 1:4])[..., None]], 2).reshape(-1, 12)
     (episode,) = read(tmp_path, "# Created at 2019\n" + as_text(np.c_[1e14 + 1e9 * ROWS[:, 0], matrices], None, " ")).episodes
     assert_same_poses(episode, TAKE.moved(None, (0, 0, -0.1)))
+
+
+@pytest.mark.parametrize("error", ["#N/A", "#REF!", "#DIV/0!", "#NAME?", "#####"])
+def test_a_spreadsheets_error_is_not_taken_for_a_comment(tmp_path, error):
+    rows = table_of(reach()).tolist()
+    rows[5][0] = error
+    (tmp_path / "take.csv").write_text(as_text(rows))
+    with pytest.raises(UserError, match="line 7"):
+        read_recording(tmp_path / "take.csv")

@@ -28,7 +28,8 @@ from umilegs.trajectories.formats.columns import (
 from umilegs.trajectories.recording import MOST_BYTES, Recording, as_episode, blaming, require_frames
 
 DELIMITERS = ("\t", ";", "|", ",", None)  # None is any run of spaces
-COMMENT_MARKS, FILLERS = ("#", "//", "%"), ' \t,;|"'
+FILLERS = ' \t,;|"'
+COMMENT = re.compile(r"""[ \t,;|"]*(?!#(?:N/A|[A-Z/0]+[!?]|#+)"?[,;\t|]\s*"?-?\d)(?:#|//|%)""")  # But not a spreadsheet's #REF!
 MOST_PREAMBLE_LINES, LEAST_NUMBERS, ARKIT_COLUMNS = 500, 6, 13
 NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf)", re.IGNORECASE)
 ANSWERS = {"": None} | dict.fromkeys(("1", "1.0", "true", "yes", "y", "success"), True)
@@ -64,7 +65,7 @@ class Table:
         """Titles, comments, empty rows and repeats of the header are dropped. A row of units joins the header."""
         lines = text.splitlines()
         filled = [n for n, line in enumerate(lines) if line.strip(FILLERS)]
-        uncommented = [n for n in filled if not lines[n].lstrip(FILLERS).startswith(COMMENT_MARKS)]
+        uncommented = [n for n in filled if not COMMENT.match(lines[n])]
         counts = ((n, {d: count_numbers(lines[n], d) for d in DELIMITERS}) for n in uncommented[:MOST_PREAMBLE_LINES])
         first, numbers = next(((n, count) for n, count in counts if max(count.values()) >= LEAST_NUMBERS), (0, None))
         if numbers is None:
