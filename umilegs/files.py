@@ -11,13 +11,17 @@ from umilegs.errors import UserError
 RUN_LOCK = ".lock"
 
 
-def read_limited(path: Path, most_bytes: int) -> bytes:
+def require_file(path: Path, most_bytes: int) -> None:
     if not path.is_file():
         raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}. Check the path.")
     if path.stat().st_size > most_bytes:
         raise UserError(
             f"{path} is over the limit of {most_bytes >> 20} MB for this kind of file. Check the path, or split the file."
         )
+
+
+def read_limited(path: Path, most_bytes: int) -> bytes:
+    require_file(path, most_bytes)
     return path.read_bytes()
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from umilegs import __version__
 from umilegs.cli.options import SEED, Parser, add_command, add_reading, add_settings, number, whole_number
+from umilegs.configs.paper import PaperSettings
 from umilegs.configs.policy import PolicySettings
 from umilegs.configs.recipes import RECIPES
 from umilegs.configs.runtime import DEFAULT_ADDRESS, SIMULATED_DOMAIN, RunSettings
@@ -107,6 +108,16 @@ def add_controller_commands(commands: Any) -> None:
         either.add_argument("--compare", action="store_true", help="Show the bundled controller's figures beside the check's.")
         add_reading(either)
     add_settings(train, Settings, "settings, with the quick recipe's values")
+
+    imported = add_command(commands, "import", "Turn a UMI-on-Legs controller into one of our files.", "import_controller")
+    imported.usage = "%(prog)s MODEL.pt --out FILE [options]"
+    imported.add_argument("path", type=Path, metavar="MODEL.pt", help="Its settings are read from any config.pkl beside it.")
+    imported.add_argument("--out", type=Path, required=True, metavar="FILE", help="NAME.onnx.")
+    add_settings(imported, PaperSettings, "settings")
+    exported = add_command(
+        commands, "export-robot", "Write the robot as a URDF, for Isaac Gym or Isaac Lab.", "export_robot", "sim"
+    )
+    exported.add_argument("out", type=Path, metavar="FILE", help="NAME.urdf.")
 
     bench = add_command(commands, "bench", "Measure speed beside the best peer, in one run.")
     bench.add_argument("what", choices=("physics", "training", "controller", "bridge", "policy"))

@@ -36,9 +36,8 @@ ROWS: dict[str, Callable[[Figures], str]] = {
 
 
 def figure_rows(verdict: Verdict) -> list[list[str]]:
-    columns = {"MuJoCo": verdict.mujoco, "Training simulator": verdict.training_simulator}
-    if verdict.bundled:
-        columns["Bundled, MuJoCo"] = verdict.bundled
+    every = {"MuJoCo": verdict.mujoco, "Training simulator": verdict.training_simulator, "Bundled, MuJoCo": verdict.bundled}
+    columns = {name: figures for name, figures in every.items() if figures}
     return [
         [f"{verdict.mujoco.episodes} episodes", *columns],
         *([name, *map(show, columns.values())] for name, show in ROWS.items()),

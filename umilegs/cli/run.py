@@ -175,4 +175,4 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
                 result
             )
         )
-    return result | {"log": str(log)}
+    return result | {"log": str(log)} | ({"late_ms": None} if options.sim else {})  # Simulated time is never late

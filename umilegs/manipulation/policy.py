@@ -13,7 +13,7 @@ from torch import Tensor
 
 from umilegs.configs.policy import PolicyShape
 from umilegs.errors import UserError
-from umilegs.files import write_atomically
+from umilegs.files import require_file, write_atomically
 from umilegs.manipulation.network import Network, is_picture
 from umilegs.manipulation.umi_checkpoint import read_umi_checkpoint
 from umilegs.trajectories.episode import Floats
@@ -87,8 +87,7 @@ def filled(shape: PolicyShape, weights: dict[str, Tensor]) -> Network:
 
 def load_policy(path: str | PathLike[str]) -> Policy:
     """From UMI's own .ckpt or our .safetensors. It is exact, on the CPU, and keeps no state between calls."""
-    if not (path := Path(path)).is_file() or path.stat().st_size > MOST_BYTES:
-        raise UserError(f"{path} is not a file of at most {MOST_BYTES >> 30} GB. Check the path.")
+    require_file(path := Path(path), MOST_BYTES)
     try:
         return Policy(filled(*(read_safetensors if path.suffix.lower() == ".safetensors" else read_umi_checkpoint)(path)))
     except UserError as problem:

@@ -34,7 +34,8 @@ class Verdict:
     held_out: bool
     localiser: str
     mujoco: Figures
-    training_simulator: Figures
+    training_simulator: Figures | None
+    """None for an imported controller."""
     delay_sweep_ms: dict[int, Figures]
     failures: dict[str, int]
     bundled: Figures | None
@@ -64,7 +65,7 @@ def choose_episodes(
     return lay_on_surfaces(shuffled, count, settings.motions.surface_height_m, seed), motions, bool(unseen)
 
 
-def reasons_to_fail(mujoco: Figures, training: Figures, sweep: dict[int, Figures]) -> list[str]:
+def reasons_to_fail(mujoco: Figures, training: Figures | None, sweep: dict[int, Figures]) -> list[str]:
     error_cm, reasons = mujoco.position_cm.mean, []
     if mujoco.survival_percent < LEAST_SURVIVAL_PERCENT:
         reasons.append(f"it survives {mujoco.survival_percent:.0f}% of episodes, under {LEAST_SURVIVAL_PERCENT}%")
@@ -76,7 +77,7 @@ def reasons_to_fail(mujoco: Figures, training: Figures, sweep: dict[int, Figures
     ):
         if value > most:
             reasons.append(f"{name} is {value:.2f}{unit}, over {most:g}")
-    if error_cm > MOST_TRANSFER_RATIO * training.position_cm.mean + TRANSFER_SLACK_CM:
+    if training and error_cm > MOST_TRANSFER_RATIO * training.position_cm.mean + TRANSFER_SLACK_CM:
         reasons.append(f"it does not transfer: {error_cm:.2f} cm in MuJoCo, against {training.position_cm.mean:.2f} in training")
     reasons += [
         f"it survives {figures.survival_percent:.0f}% at {delay_ms} ms of motor delay, under {LEAST_SWEEP_SURVIVAL_PERCENT}%"
@@ -90,8 +91,8 @@ def check(
     controller: Controller, recorded: list[Episode], count: int, seed: int = 0, localiser: str = "mocap", compare: bool = False
 ) -> tuple[Verdict, list[Trial]]:
     """The verdict, and the MuJoCo trials behind it."""
-    exam = Exam.of(controller, count)
-    episodes, motions, held_out = choose_episodes(controller, recorded, exam.settings, count, seed)
+    exam = None if controller.is_imported else Exam.of(controller, count)
+    episodes, motions, held_out = choose_episodes(controller, recorded, exam.settings if exam else Settings(), count, seed)
     delays_s = np.random.default_rng(seed).uniform(*MOTOR_DELAY_S, count)
     path = controller.path.resolve()
     groups: dict[int | str, list[Replay]] = {
@@ -104,7 +105,7 @@ def check(
 
     with replay_pool() as pool:
         running = {name: pool.map(replay, jobs) for name, jobs in groups.items()}
-        training = summarise(exam.play(episodes, seed))
+        training = summarise(exam.play(episodes, seed)) if exam else None
         trials = {name: list(results) for name, results in running.items()}
     mujoco, sweep = summarise(trials["own"]), {delay_ms: summarise(trials[delay_ms]) for delay_ms in SWEPT_DELAYS_MS}
     reasons = reasons_to_fail(mujoco, training, sweep)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from umilegs.configs.paper import PaperSettings
 from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, TICK_S
 from umilegs.configs.settings import ControllerSettings
 from umilegs.envs.maths.algebra import blend, matrix_turn, quat_to_matrix, unit
@@ -20,11 +21,10 @@ from umilegs.wbc.estimator import Base, Estimator, Track, as_reported
 from umilegs.wbc.gait_prior import Gait, GaitPrior
 
 ACTIONS = JOINTS + 4  # A residual for each joint, the urge to trot, and a residual pace
-MOST_ACTION, MOST_FEATURE = 8.0, 8.0
+MOST_ACTION = 8.0
 JOINT_ACTION_RAD, ARM_RESIDUAL_RAD = 0.25, 0.06
 PACE_RESIDUAL = torch.tensor([0.4, 0.3, 0.6])
 AHEAD = torch.tensor([3, 6, 7, 8, 9, 10])  # The previewed targets that the network sees
-PAPER_AHEAD = torch.tensor([1, 2, 3, 10])
 
 
 class Memory(Record):
@@ -49,6 +49,9 @@ class Observation:
 
 
 class WholeBodyController:
+    preview_s, most_feature = PREVIEW_S, 8.0
+    paper, paper_ahead = PaperSettings(position_scale=10), torch.tensor([1, 2, 3, 10])
+
     def __init__(self, robot: Robot, settings: ControllerSettings) -> None:
         self.robot, self.settings = robot, settings
         self.estimator, self.arm_prior, self.gait_prior = Estimator(robot), ArmPrior(robot), GaitPrior(robot, settings.trot_hz)
@@ -92,7 +95,7 @@ class WholeBodyController:
         else:
             features = self._features(memory, readings, base, joint_vel, tool_b, shift_b, target_b)
         tool_w = base.to_world @ tool_b + base.pos_w[:, None] * torch.eye(4)[3]
-        return Observation(memory, features.clamp(-MOST_FEATURE, MOST_FEATURE), base, tool_w, poses_b)
+        return Observation(memory, features.clamp(-self.most_feature, self.most_feature), base, tool_w, poses_b)
 
     def _features(
         self, memory: Memory, readings: Readings, base: Base, joint_vel: Tensor, tool_b: Tensor, shift_b: Tensor, target_b: Tensor
@@ -126,14 +129,16 @@ class WholeBodyController:
         )
 
     def _paper_features(self, memory: Memory, readings: Readings, tool_b: Tensor, shift_b: Tensor, target_b: Tensor) -> Tensor:
-        """UMI on Legs' observation, with the targets in the tool's frame."""
+        """UMI on Legs' observation."""
+        paper, ahead = self.paper, self.paper_ahead
+        down_b = -quat_to_matrix(readings.imu_quat)[2]
+        state = (readings.joint_pos - self.robot.default_pose, readings.joint_vel, down_b, readings.gyro)
+        pos = shift_b[ahead] + tool_b[:, 3] if paper.from_base else shift_b[ahead] @ tool_b[:, :3]
+        axes = target_b[ahead] if paper.from_base else tool_b[:, :3].T @ target_b[ahead]
         return joined(
-            readings.joint_pos - self.robot.default_pose,
-            0.05 * readings.joint_vel,
-            -quat_to_matrix(readings.imu_quat)[2],
-            0.25 * readings.gyro,
-            10 * shift_b[PAPER_AHEAD] @ tool_b[:, :3],
-            1.5 * (tool_b[:, :3].T @ target_b[PAPER_AHEAD])[:, :2],
+            *(scale * values for scale, values in zip(paper.state_scales, state, strict=True)),
+            paper.position_scale * pos.clamp(-paper.position_clip_m, paper.position_clip_m),
+            paper.orientation_scale * axes[:, :2],
             memory.action[:JOINTS],
         )
 

@@ -43,10 +43,11 @@ class Exam:
 
     @classmethod
     def of(cls, controller: Controller, robots: int) -> "Exam":
+        networks = stored_networks(controller)
         settings = overridden(Settings(), controller.description.training.settings, str(controller.path))
         if not can_compile(CPU):
             settings = overridden(settings, {"backend": "mujoco"}, "no LLVM")
-        return cls(Robot(controller.description.robot), settings, stored_networks(controller), robots)
+        return cls(Robot(controller.description.robot), settings, networks, robots)
 
     def play(self, episodes: list[Episode], seed: int, roughness: float = 0, stances: Sequence[Stance] = ()) -> list[Trial]:
         """Roughness 0 is calm, under motion capture. With `stances`, each robot starts exactly in its own."""

@@ -96,7 +96,7 @@ def export_controller(
         torque_limit=tidy(robot.torque_limit),
         arm_slew_rad_s=tidy(robot.arm_slew_rad_s),
         rate_hz=1 / TICK_S,
-        preview_s=tidy(PREVIEW_S),
+        preview_s=tidy(controller.preview_s),
         reference_inputs={name: value.tolist() for name, value in inputs.items()},
         reference_outputs={name: value.tolist() for name, value in zip(OUTPUTS, outputs, strict=True)},
         training=training,
@@ -112,6 +112,8 @@ def export_controller(
 
 
 def stored_networks(controller: Controller) -> dict[str, Tensor]:
+    if controller.is_imported:
+        raise UserError(f"{controller.path} was imported, so it does not run in the training simulator. Use one of our own.")
     with contextlib.suppress(Exception):  # torch.load's errors share no narrower base
         return dict(torch.load(io.BytesIO(base64.b64decode(controller.metadata("umilegs.networks"))), weights_only=True))
     raise UserError(f"{controller.path} has lost its training weights, so it is damaged. Copy it again from its run.")

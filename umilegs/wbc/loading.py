@@ -19,6 +19,7 @@ BUNDLED = Path(__file__).with_name("bundled.onnx")
 MOST_BYTES = 256 * 2**20
 OUTPUTS = ["joint_targets", "base_pose_w", "tool_pose_w", "base_from_feet_w", "next_memory"]
 REFERENCE_TOLERANCE = 2e-3
+IMPORTED = "imported"
 
 Targets = Callable[[NDArray[np.float64]], tuple[ArrayLike, ArrayLike]]
 
@@ -81,6 +82,7 @@ class Controller:
         self.path, self.description, self._session = path, description, session
         self.joint_names, self.rate_hz = description.joint_names, description.rate_hz
         self.kp, self.kd, self.default_pose = (np.array(x) for x in (description.kp, description.kd, description.default_pose))
+        self.is_imported = IMPORTED in description.training.settings
         self._preview_s = np.array(description.preview_s)
         self._shapes = {argument.name: tuple(argument.shape) for argument in session.get_inputs()}
         self.reset()

@@ -12,6 +12,7 @@ from umilegs.sim2real.simulation.rendering import Eye
 from umilegs.trajectories.episode import Image
 
 WRIST, WRIST_DIP_RAD, WRIST_FIELD_DEG = "wrist", 0.3, 80
+LIGHT, DARK = (0.85, 0.86, 0.88, 1), (0.15, 0.15, 0.17, 1)
 WRIST_IN_HAND = (0.04, 0, 0.085)  # The hand's x is along the fingers, and its z is up
 
 
@@ -35,7 +36,15 @@ def furnish(spec: mujoco.MjSpec, hand: mujoco.MjsBody) -> mujoco.MjSpec:
 
 def furnished(robot: str) -> mujoco.MjSpec:
     spec = mujoco.MjSpec.from_file(str(model_path(robot)))
-    return furnish(spec, spec.site("tool").parent)
+    hand = spec.site("tool").parent
+    for geom in spec.geoms:
+        geom.rgba = geom.rgba if geom.parent.name == "world" else DARK if geom.name.endswith(("foot", "calf", "lidar")) else LIGHT
+    for body in spec.bodies[1:]:  # The colliders leave gaps between joints, so each link gets a rod that is only for the eye
+        for child in body.bodies:
+            look = {"contype": 0, "conaffinity": 0, "rgba": DARK, "size": (0.018, 0, 0)}
+            body.add_geom(type=mujoco.mjtGeom.mjGEOM_CAPSULE, fromto=(0, 0, 0, *child.pos), **look)
+    hand.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, pos=(0.02, 0, 0), size=(0.035, 0.04, 0.02), contype=0, conaffinity=0, rgba=DARK)
+    return furnish(spec, hand)
 
 
 class WristCamera:
