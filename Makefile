@@ -9,7 +9,7 @@ demo: .venv/.train
 	$(BIN)/umilegs train --minutes 9.5 --compare
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -25,7 +25,7 @@ $(BIN)/pip:
 
 # The extra `robot` builds against Cyclone DDS 0.10, so it is only installed where the system has that.
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[train,policy,dev]'
+	$(BIN)/pip install --quiet --editable '.[train,policy,view,dev]'
 ifneq ($(wildcard /usr/include/dds/dds.h),)
 	mkdir -p .venv/cyclonedds
 	ln -sfn /usr/include /usr/bin .venv/cyclonedds

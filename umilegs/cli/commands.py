@@ -184,6 +184,20 @@ def add_robot_commands(commands: Any) -> None:
         add_controller(each)
         add_seed(each)
 
+    view = add_command(
+        commands, "view", "Watch the robot in a browser: drag its target, or play a recording or a log.", extra="view"
+    )
+    played = view.add_mutually_exclusive_group()
+    played.add_argument("--data", type=Path, metavar="PATH", help=DATA_HELP)
+    played.add_argument("--log", type=Path, metavar="FILE", help="A run's .mcap.")
+    view.add_argument(
+        "--controller", nargs="+", default=[], metavar="FILE", help="Those to switch between, beside the bundled one."
+    )
+    view.add_argument("--port", type=whole_number(1, 65535), default=8080, metavar="N", help="On 127.0.0.1. [8080]")
+    view.add_argument("--video", type=Path, metavar="FILE", help="Instead, write up to 2 minutes to NAME.mp4 or NAME.gif.")
+    add_localiser(view)
+    add_episode(view)
+
     calibrate = add_command(commands, "calibrate", "Measure delays and the localiser's mount from the log of a wiggle.")
     calibrate.add_argument("path", type=Path, metavar="LOG", help="From `umilegs run --wiggle`, or a joint log (.pt, .npz).")
     calibrate.add_argument(

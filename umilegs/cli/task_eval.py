@@ -15,10 +15,11 @@ from scipy.stats import binomtest
 
 from umilegs.configs.robot import TICK_S
 from umilegs.errors import UserError
-from umilegs.files import require_free, whole_or_not_at_all
-from umilegs.manipulation.tasks.trials import SCRIPTED, TICKS_A_FRAME, Conditions, learned, played
+from umilegs.files import whole_or_not_at_all
+from umilegs.manipulation.tasks.trials import SCRIPTED, Conditions, learned, played
 from umilegs.manipulation.tasks.verifiers import AskModel, AskOperator, Verifier
-from umilegs.trajectories.images import write_film
+from umilegs.sim2real.simulation.rendering import TICKS_A_FRAME
+from umilegs.trajectories.images import require_film_name, write_film
 from umilegs.wbc.loading import named_controller
 from umilegs.workers import worker_pool
 
@@ -32,9 +33,7 @@ def verifier_of(options: argparse.Namespace, folder: Path) -> Verifier | None:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    require_free(video := options.video or Path(time.strftime(f"{options.task}-%Y%m%d-%H%M%S.mp4")))
-    if video.suffix.lower() not in (".mp4", ".gif"):
-        raise UserError(f"the video cannot go to {video}. End its name in .mp4 or .gif.")
+    require_film_name(video := options.video or Path(time.strftime(f"{options.task}-%Y%m%d-%H%M%S.mp4")))
     named_controller(options.controller)
     if options.policy != SCRIPTED:
         learned(options.policy)

@@ -11,6 +11,7 @@ import PIL.Image
 import PIL.ImageDraw
 
 from umilegs.errors import UserError
+from umilegs.files import require_free
 from umilegs.trajectories.episode import Image
 
 UMI_PIXELS = 224
@@ -52,6 +53,12 @@ def as_umi_sees(image: Image, pixels: int = UMI_PIXELS, mask: str = "gripper") -
         corners = 0.5 + (np.array(outline) - (1352, 1014)) / 2028 * (side, 1)
         PIL.ImageDraw.Draw(picture).polygon((pixels * corners).ravel().tolist(), "black")
     return np.asarray(picture)
+
+
+def require_film_name(path: Path) -> None:
+    require_free(path)
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise UserError(f"the video cannot go to {path}. End its name in .mp4 or .gif.")
 
 
 def write_film(path: Path, frames: list[Image], rate_hz: int) -> None:

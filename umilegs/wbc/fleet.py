@@ -13,7 +13,7 @@ from umilegs.envs.physics.interface import Physics, Physique, RobotState
 from umilegs.envs.physics.mujoco_batch import MujocoPhysics
 from umilegs.envs.robot import Robot
 from umilegs.envs.task import Assignment, Outcome, Task, TaskState, World
-from umilegs.wbc.controller import MOST_FEATURE, Memory, WholeBodyController
+from umilegs.wbc.controller import Memory, WholeBodyController
 
 
 class Fleet:
@@ -67,7 +67,7 @@ class Fleet:
         seen = self.controller.observe(torch.where(tick.ended, 0.0, memory), tick.readings)
         trotting = self.settings.reward.trotting * torch.where(tick.ended, 0.0, seen.memory.gait.trot)
         outcome: Outcome = tick.outcome.replace(reward=tick.outcome.reward * (1 - trotting))
-        critic = joined(seen.features, tick.privileged.clamp(-MOST_FEATURE, MOST_FEATURE))
+        critic = joined(seen.features, tick.privileged.clamp(-self.controller.most_feature, self.controller.most_feature))
         world = tick.world
         return (
             world.task.pack(),

@@ -1,7 +1,7 @@
 """What carries the gripper through a task: the robot under its real runtime, or nothing at all."""
 
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import mujoco
 import numpy as np
@@ -9,17 +9,15 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from umilegs.configs.robot import TICK_S, read_robot_config
-from umilegs.configs.runtime import LocaliserSettings, RunSettings, SafetySettings
+from umilegs.configs.runtime import SafetySettings
 from umilegs.manipulation.tasks.catalogue import GOAL, THING
 from umilegs.manipulation.tasks.gripper import FINGERS, HOLDER
-from umilegs.sim2real.runtime.loop import Loop
-from umilegs.sim2real.runtime.operator import Operator, Press
-from umilegs.sim2real.runtime.pilot import Pilot, State
+from umilegs.sim2real.runtime.operator import Press
+from umilegs.sim2real.runtime.pilot import State
 from umilegs.sim2real.runtime.plan import History, Plan
 from umilegs.sim2real.runtime.sources import Source
-from umilegs.sim2real.simulation.localiser import SIMULATED_CALIBRATION
 from umilegs.sim2real.simulation.robot import GRIPPER_M_S, STEP_S, STEPS_PER_TICK, tool_pose_w
-from umilegs.sim2real.simulation.world import World, lying_robot
+from umilegs.sim2real.simulation.world import ready_loop
 from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, OPEN_WIDTH_M, rotation, wxyz
 from umilegs.trajectories.poses import as_row, from_row
 from umilegs.wbc.loading import Controller, Stance
@@ -85,16 +83,10 @@ class Floating:
 
 class Legged:
     def __init__(self, model: mujoco.MjModel, controller: Controller, localiser: str, seed: int) -> None:
-        config = read_robot_config(name := controller.description.robot)
+        config = read_robot_config(controller.description.robot)
         config = replace(config, may_touch=[*config.may_touch, *FINGERS, THING, GOAL])
-        self.robot = lying_robot(name, controller.joint_names, SIMULATED_CALIBRATION, seed, model, config)
-        settings: Any = RunSettings(localiser=LocaliserSettings(kind=localiser), safety=LIMITS)  # type: ignore[arg-type]
-        self.data, self.pilot = self.robot.data, Pilot(controller, settings, SIMULATED_CALIBRATION, None)
-        self.loop = Loop(World(self.robot, localiser).rig(), self.pilot, Operator(), None, lambda _: None).__enter__()
-        for press, state, then_s in ((Press.STAND, State.STANDING, 0), (Press.GO, State.HOLDING, 0.5)):
-            self.loop.presses.append(press)
-            while self.now() < 20 and not (self.pilot.state is state and self.now() - self.pilot.since_s >= then_s):
-                self.loop.tick()
+        self.robot, self.loop = ready_loop(controller, localiser, seed, LIMITS, model, config)
+        self.data, self.pilot = self.robot.data, self.loop.pilot
 
     @property
     def plan(self) -> Plan:

@@ -24,7 +24,7 @@ from umilegs.sim2real.drivers.camera import PERIOD_S
 from umilegs.sim2real.runtime.plan import History
 from umilegs.sim2real.runtime.sources import FINISHED, Playback, as_chunk
 from umilegs.sim2real.simulation.relay import Relay
-from umilegs.sim2real.simulation.rendering import Eye
+from umilegs.sim2real.simulation.rendering import TICKS_A_FRAME, Eye
 from umilegs.sim2real.simulation.robot import tool_pose_w
 from umilegs.sim2real.simulation.scenery import WRIST, WristCamera
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Image
@@ -33,7 +33,7 @@ from umilegs.wbc.loading import USUAL_STANCE, Stance, named_controller
 
 SCRIPTED, FOR_EVALUATION = "scripted", 1
 NETWORK_S, BRIDGE = (0.005, 0.025), BridgeSettings()
-SETTLED_TICKS, AFTERWARD_S, TICKS_A_FRAME, RETRY_ASLANT_RAD = 15, 1.5, 5, 0.35
+SETTLED_TICKS, AFTERWARD_S, RETRY_ASLANT_RAD = 15, 1.5, 0.35
 
 
 @dataclass

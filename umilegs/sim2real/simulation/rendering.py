@@ -3,13 +3,16 @@
 import importlib
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import mujoco
 import numpy as np
 
 from umilegs.errors import UserError
-from umilegs.trajectories.episode import Image
+from umilegs.trajectories.episode import Floats, Image
+
+TICKS_A_FRAME = 5  # Of a film
 
 
 def gl_context(width: int, height: int) -> Any:
@@ -36,7 +39,7 @@ class Eye:
         self.options, self.view = mujoco.MjvOption(), mujoco.MjvCamera()
         self.options.sitegroup[:] = 0
 
-    def look(self, data: mujoco.MjData, camera: str | None = None) -> Image:
+    def look(self, data: mujoco.MjData, camera: str | None = None, marks: Sequence[Floats] = ()) -> Image:
         """Through one of the model's cameras, or else from `view`."""
         view = self.view
         if camera:
@@ -44,6 +47,12 @@ class Eye:
             view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, self.model.camera(camera).id
         self.gl.make_current()
         mujoco.mjv_updateScene(self.model, data, self.options, None, view, mujoco.mjtCatBit.mjCAT_ALL, self.scene)
+        for mark_w in marks:
+            ball = self.scene.geoms[self.scene.ngeom]
+            mujoco.mjv_initGeom(
+                ball, mujoco.mjtGeom.mjGEOM_SPHERE, np.full(3, 0.026), mark_w, np.eye(3).ravel(), np.array([1, 0.2, 0.1, 0.6])
+            )
+            self.scene.ngeom += 1
         mujoco.mjr_render(self.area, self.scene, self.context)
         mujoco.mjr_readPixels(image := np.empty((self.area.height, self.area.width, 3), np.uint8), None, self.area, self.context)
         return np.ascontiguousarray(image[::-1])

@@ -3,19 +3,24 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import mujoco
 import numpy as np
 
 from umilegs.configs.robot import ARM, JOINTS, LEGS, RobotConfig, model_path, read_robot_config
-from umilegs.configs.runtime import Calibration
+from umilegs.configs.runtime import Calibration, LocaliserSettings, RunSettings, SafetySettings
 from umilegs.sim2real.drivers.camera import Camera
 from umilegs.sim2real.localisers.feed import PoseFeed
+from umilegs.sim2real.runtime.loop import Loop
+from umilegs.sim2real.runtime.operator import Operator, Press
+from umilegs.sim2real.runtime.pilot import Pilot, State
 from umilegs.sim2real.runtime.rig import Rig, sleep_until
 from umilegs.sim2real.samples import ARM_SAMPLE, DAMPING_KD, LEG_SAMPLE, Command, Samples
 from umilegs.sim2real.simulation.localiser import MARKERS, SIMULATED_CALIBRATION, SimulatedLocaliser
 from umilegs.sim2real.simulation.robot import STEP_S, USUAL_MOTOR_DELAY_S, SimulatedRobot
 from umilegs.trajectories.episode import OPEN_WIDTH_M
+from umilegs.wbc.loading import Controller
 
 JOINT_DAMPING, JOINT_FRICTION_N_M = 0.1, 0.05
 
@@ -85,3 +90,24 @@ class World:
 
     def rig(self, camera: Camera | None = None) -> Rig:
         return Rig(self.legs, self.arm, self.poses, camera, lambda: self.robot.time_s, self.wait_until)
+
+
+def ready_loop(
+    controller: Controller,
+    localiser: Any,
+    seed: int,
+    limits: SafetySettings,
+    model: mujoco.MjModel,
+    config: RobotConfig | None = None,
+) -> tuple[SimulatedRobot, Loop]:
+    """In lock-step, stood up and holding, unless the controller cannot. The pilot still needs its source."""
+    robot = lying_robot(controller.description.robot, controller.joint_names, SIMULATED_CALIBRATION, seed, model, config)
+    pilot = Pilot(
+        controller, RunSettings(localiser=LocaliserSettings(kind=localiser), safety=limits), SIMULATED_CALIBRATION, None
+    )
+    loop = Loop(World(robot, localiser).rig(), pilot, Operator(), None, lambda _: None).__enter__()
+    for press, state, then_s in ((Press.STAND, State.STANDING, 0), (Press.GO, State.HOLDING, 0.5)):
+        loop.presses.append(press)
+        while robot.time_s < 20 and not (pilot.state is state and pilot.now_s - pilot.since_s >= then_s):
+            loop.tick()
+    return robot, loop
