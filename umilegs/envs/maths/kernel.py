@@ -72,6 +72,14 @@ def normals(uniform: Callable[[], Scalar]) -> Iterator[Scalar]:
         yield from (radius * x for x in dr.sincos(dr.two_pi * uniform()))
 
 
+def owned(tensor: Tensor) -> Tensor:
+    """Dr.Jit's clean-up thread can deadlock on freeing a borrowed tensor whose memory is Dr.Jit's own, so results are copied.
+
+    On a CPU NumPy does it, since torch's threads would then spin on the cores that the next kernel needs.
+    """
+    return tensor.clone() if tensor.is_cuda else torch.from_numpy(tensor.numpy().copy())
+
+
 class Kernel:
     """Like `torch.vmap` over (robots, width) arguments and results. The first `tables` arguments are shared."""
 
@@ -88,8 +96,7 @@ class Kernel:
         seeds = self.backend.Int32(torch.randint(2**31, (robots,), dtype=torch.int32, device=self.device))
         flats = [self.backend.Float(tensor.reshape(-1)) for tensor in arguments]
         results = self.launch(flats, seeds, tuple(tensor.shape[1] for tensor in arguments), robots)
-        # Copied, since Dr.Jit's clean-up thread can deadlock on freeing a borrowed tensor whose memory is Dr.Jit's own.
-        return tuple(result.torch().view(robots, -1).clone() for result in results)
+        return tuple(owned(result.torch()).view(robots, -1) for result in results)
 
     def _trace(self, flats: list[Scalar], seeds: Scalar, widths: tuple[int, ...], robots: int) -> list[Scalar]:
         robot = dr.arange(self.backend.UInt32, robots)

@@ -21,7 +21,7 @@ from umilegs.wbc.loading import Controller
 
 LIMITS = SafetySettings(target_speed_m_s=4, radius_m=100)
 CHASE_M_S, CHASE_RAD_S, CHASE_EVERY_S = 0.45, 0.9, 0.1
-SHOVE_M_S = 0.6
+SHOVE_N, SHOVE_S = 200, 0.06
 
 
 @dataclass
@@ -56,6 +56,7 @@ class Simulation:
         anchored = from_row(self.pilot.base.latest)
         turn = Rotation.from_euler("z", heading_of(base_w) - heading_of(anchored))
         self.from_runtime = as_matrix((base_w[:3, 3] - turn.apply(anchored[:3, 3])) * (1, 1, 0), turn)
+        self._shoved_s = 0.0
         self.pilot.source = Playback(episode) if episode else self.chase
         self.loop.presses.append(Press.GO)
         self.step()
@@ -67,6 +68,7 @@ class Simulation:
     def step(self) -> bool:
         """Whether there is more to see."""
         self.loop.tick()
+        self.data.xfrc_applied *= self.robot.time_s < self._shoved_s + SHOVE_S - 1e-6
         if self.pilot.state in CONTROLLED:
             self.target_w = as_row(self.from_runtime @ from_row(self.pilot.plan.pose_at(self.pilot.now_s)))
         return self.pilot.state is State.TRACKING
@@ -76,7 +78,7 @@ class Simulation:
 
     def shove(self) -> None:
         direction = self.robot.rng.normal(size=2)
-        self.data.qvel[:2] += SHOVE_M_S * direction / np.linalg.norm(direction)
+        self.data.xfrc_applied[1, :2], self._shoved_s = SHOVE_N * direction / np.linalg.norm(direction), self.robot.time_s
 
 
 class LoggedRun:
