@@ -91,3 +91,12 @@ def test_an_operation_that_cannot_be_traced_is_named():
     with pytest.raises(RuntimeError) as raised:
         Kernel(lambda x: (x.cumsum(0),), CPU)(torch.zeros(4, 8))
     assert "cumsum" in str(raised.value.__cause__)
+
+
+def test_a_kernel_that_is_fed_its_own_results_is_traced_once():
+    from umilegs.envs.maths.kernel import Kernel
+
+    kernel, rows = Kernel(lambda a, b: (a + b, a - b), torch.device("cpu")), [(torch.ones(64, 8), torch.ones(64, 8))]
+    for _ in range(30):
+        rows.append(kernel(*rows[-1]))
+    assert kernel.launch.n_recordings == 1 and rows[2][0].unique().tolist() == [2]

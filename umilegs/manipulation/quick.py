@@ -87,6 +87,7 @@ def quickened(policy: Policy, device: torch.device) -> tuple[Policy, dict[str, A
     changes: dict[str, Callable[[Policy], Policy]] = {"compiled in float16": compiled} if device.type == "cuda" else {}
     if device.type == "cpu" and "fbgemm" in torch.backends.quantized.supported_engines:
         changes["U-Net weights in float16"] = lambda base: changed(base, "unet", half_weights)
+        changes["encoder weights in float16"] = lambda base: changed(base, "encoders", half_weights)
         changes["encoder in int8"] = lambda base: changed(base, "encoders", byte_weights)
     kept: list[str] = []
     (truth, best_s), deviation = probed(policy), 0.0

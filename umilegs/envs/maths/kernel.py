@@ -77,7 +77,11 @@ def owned(tensor: Tensor) -> Tensor:
 
     On a CPU NumPy does it, since torch's threads would then spin on the cores that the next kernel needs.
     """
-    return tensor.clone() if tensor.is_cuda else torch.from_numpy(tensor.numpy().copy())
+    if tensor.is_cuda:
+        return tensor.clone()
+    copy = torch.empty_like(tensor)  # Aligned, unlike NumPy's own. Each new alignment would be traced again
+    copy.numpy()[:] = tensor.numpy()
+    return copy
 
 
 class Kernel:
