@@ -44,7 +44,7 @@ class Viewer:
         gui.configure_theme(show_share_button=False, show_logo=False)  # Sharing would open it to the internet
         server.initial_camera.position, server.initial_camera.look_at = (1.0, -1.3, 0.8), (0.4, 0, 0.25)
         scene.add_grid("/floor", 20, 20, cell_size=0.25)
-        self.status = gui.add_text("State", "", disabled=True, multiline=True)
+        self.status: Any = gui.add_text("State", "", disabled=True, multiline=True)
         self.controller = gui.add_dropdown("Controller", controllers, visible=is_live)
         self.localiser = gui.add_dropdown("Localiser", ["mocap", "iphone"], initial_value=localiser, visible=is_live)
         for choice in (self.controller, self.localiser):
