@@ -5,7 +5,9 @@ import pytest
 from takes import HEADER, as_text, reach, table_of, through
 
 from umilegs.errors import UserError
+from umilegs.sim2real.feasibility import failure_of
 from umilegs.sim2real.scene import Obstacles, read_scene
+from umilegs.wbc.figures import Trial
 
 pytestmark = pytest.mark.usefixtures("elsewhere")
 REST = (0, 0, 0.3, 0, 0.3, 0)
@@ -22,7 +24,6 @@ def test_it_says_whether_when_and_why(umilegs_json):
         None: reach(),
         "out of reach": through(REST, (1, *REST), (4, 0, 0, 1.4, 0, 0, 0)),
         "too fast": through(REST, (2, *REST), *shaking, (5, *REST)),
-        "self-collision": through(REST, (1, *REST), (3, 0, 0, 0.75, 0, 2.8, 0), (1, 0, 0, 0.5, 0, 2.8, 0)),
         "obstacle": through(REST, (2, *REST), (2, 0, 0, -0.2, 0, 1, 0)),
     }
     save(planted.values(), "<script>alert(1)</script>")
@@ -35,9 +36,9 @@ def test_it_says_whether_when_and_why(umilegs_json):
     errors_m = np.split(tracking["position_error_m"], tracking["episode_ends"][:-1])
     assert [len(errors) for errors in errors_m] == [len(episode.times_s) for episode in planted.values()]
     assert errors_m[0].max() < 0.03 and errors_m[1][:100].max() < 0.03 and errors_m[1][-1] > 0.2
-    assert tracking["feasible"].tolist() == [True, False, False, False, False]
+    assert tracking["feasible"].tolist() == [True, False, False, False]
     page = Path(report["report"]).read_text()
-    assert page.count("<svg") == 5 and "<script" not in page and Path("takes.csv").read_bytes() == before
+    assert page.count("<svg") == 4 and "<script" not in page and Path("takes.csv").read_bytes() == before
 
 
 def test_a_stance_is_found_that_clears_the_scene_unless_none_does(umilegs_json):
@@ -87,3 +88,14 @@ def test_a_bad_scene_is_refused(name, text, message):
     Path(name).write_text(text)
     with pytest.raises(UserError, match=message):
         read_scene(Path(name))
+
+
+def test_hitting_the_body_or_giving_way_to_it_is_a_self_collision(robot):
+    """The bundled controller steps out of the way of any slow motion, so these trials are made up."""
+    ticks, standing = np.zeros((50, 6)), np.tile([0, 0, 0.3, 1, 0, 0, 0, *robot.default_pose], (50, 1))
+    near, far = (through((x, 0, 0.32, 0, 0, 0), (1, x, 0, 0.32, 0, 0, 0)) for x in (0.55, 1.5))
+    assert failure_of(robot, near, Trial(ticks, None, standing)) is None
+    ticks[20:, 0] = 0.1
+    trials = [(near, None), (far, None), (far, "fingers hit head")]
+    failures = [failure_of(robot, episode, Trial(ticks, ending, standing)) for episode, ending in trials]
+    assert [(f.cause, f.time_s) for f in failures] == [("self-collision", 0.4), ("out of reach", 0.4), ("self-collision", 0.4)]

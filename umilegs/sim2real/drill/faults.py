@@ -15,7 +15,7 @@ from umilegs.sim2real.runtime.operator import Press
 from umilegs.sim2real.runtime.pilot import SLACK, State
 from umilegs.wbc.loading import Controller
 
-LONGEST_S, WATCHED_S = 16.0, 2.5
+LONGEST_S, WATCHED_S = 16.0, 3.0
 STILL_WITHIN_M, LUNGE_M_S, TRACKING_WITHIN_M = 0.03, 1.2, 0.03
 
 

@@ -42,6 +42,7 @@ FOLLOWING = (State.TRACKING, State.TAKEN_OVER)
 CONTROLLED = (State.HOLDING, *FOLLOWING, State.SETTLING)
 STILL_RAD_S, STILL_FOR_S, LONGEST_SETTLING_S = 1.5, 0.3, 2.5
 FOLDED_WITHIN_RAD = 0.7
+UNROCKING_S = 2.0  # Any quicker, and the stiff-legged body rocks
 STARTED = "the controller is on"
 
 
@@ -119,7 +120,7 @@ class Pilot:
     def _leave_to_joints(self, reason: str) -> None:
         commanded, standing = self.command.targets, self.controller.default_pose
         if not self._then_lie:
-            self.move = postures.Move(self.now_s, [commanded, postures.mixed(standing, commanded)])
+            self.move = postures.Move(self.now_s, [commanded, postures.mixed(standing, commanded)], UNROCKING_S)
         elif self.state is State.RISING and abs(commanded - self.lying_pose)[LEGS].max() < FOLDED_WITHIN_RAD:
             self.move = postures.Move(self.now_s, [commanded, self.lying_pose])
         else:
@@ -148,6 +149,8 @@ class Pilot:
             except UserError as refusal:
                 self.tell(f"will not {press}: {refusal}")
         command = self._track() if self.state in CONTROLLED else self._pose()
+        if self._arm_trouble():  # Should it wake, it stays where it is
+            command.targets = postures.mixed(command.targets, readings["joint_pos"])
         self.command = self.guard.limited(command, readings["joint_pos"], readings["joint_vel"])
         return self.command
 
