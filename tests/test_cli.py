@@ -171,7 +171,8 @@ def test_a_wheel_trains_and_checks_on_two_ranks_outside_the_checkout(tmp_path, t
 
 
 def test_the_base_install_names_the_missing_extra():
-    code = "import sys, scipy.spatial.transform; sys.modules['rsl_rl'] = None; from umilegs.cli.main import main; sys.exit(main(['train']))"
+    code = "import sys, scipy.spatial.transform; sys.modules['rsl_rl'] = None;"
+    code += "from umilegs.cli.main import main; sys.exit(main(['train']))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 2
     assert re.fullmatch(r"umilegs: `train` needs rsl_rl.*pip install.*\[train\].*\n", done.stderr)

@@ -12,10 +12,10 @@ from umilegs.configs.robot import LEGS, TICK_S
 from umilegs.sim2real.bridge.protocol import MOST_REPLY_BYTES
 from umilegs.sim2real.drill.scenario import LOW_BASE_M, Scenario
 from umilegs.sim2real.runtime.operator import Press
-from umilegs.sim2real.runtime.pilot import SLACK, State
+from umilegs.sim2real.runtime.pilot import SLACK, UNROCKING_S, State
 from umilegs.wbc.loading import Controller
 
-LONGEST_S, WATCHED_S = 16.0, 3.0
+LONGEST_S, WATCHED_S = 16.0, 2.5
 STILL_WITHIN_M, LUNGE_M_S, TRACKING_WITHIN_M = 0.03, 1.2, 0.03
 
 
@@ -131,7 +131,7 @@ def drilled(name: str, controller: Controller, seed: int) -> Outcome:
         if expected is State.DAMPED:  # It is latched
             scenario.robot.keys = 0
             scenario.press(Press.STAND, 0)
-        scenario.run(WATCHED_S)
+        scenario.run(WATCHED_S + UNROCKING_S * (expected is State.STANDING))
         problems, pilot, reactions = (
             early + problems_of(scenario, expected),
             scenario.pilot,
