@@ -56,7 +56,9 @@ def converse(bridge, answer, seconds=1.0):
 def test_observations_are_of_the_cameras_instant_and_chunks_start_from_there():
     seen, needs = [], umilegs.Needs((0.1, 0), (0.1, 0), 32)
     with PolicyServer(lambda now: advancing(seen.append(now)), needs, ANY_PORT) as server:
-        plan, reason = converse(Bridge(server.address, None, BridgeSettings(), Camera(0.17)), lambda: server.answer(0.003))
+        plan, reason = converse(
+            Bridge(server.address, None, BridgeSettings(blend_s=0.15), Camera(0.17)), lambda: server.answer(0.003)
+        )
     last = seen[-1]
     assert reason is None and len(seen) >= 5 and last.pictures.shape == (2, 32, 32, 3) and 0.6 < last.time_s < 0.83
     assert last.pictures.mean((1, 2, 3)) == pytest.approx(50 + 50 * (last.time_s - np.array([0.1, 0])), abs=1.1)
@@ -169,8 +171,10 @@ def test_whatever_the_chunks_the_target_never_jumps_or_leaves_the_fence(seed):
             walk = np.cumsum(rng.normal(0, size, (len(times_s), 6)), 0)
             quat = with_continuous_sign(wxyz(Rotation.from_rotvec(walk[:, 3:]) * rotation(before[3:]))) * rng.choice([-1, 1])
             try:
+                soon = plan.pose_at(now_s + 0.1)
                 plan.blend_in(now_s, now_s + rng.uniform(-0.6, 0.3), Episode(times_s, before[:3] + walk[:, :3], quat), 0.2)
                 outcomes.append(True)
+                assert plan.pose_at(now_s + 0.1) == pytest.approx(soon)
             except UserError:
                 outcomes.append(False)
         elif rng.random() < 0.02:
@@ -192,4 +196,4 @@ def test_chunks_of_one_motion_give_that_motion():
     for now_s in np.arange(0, 2, 0.1):
         plan.blend_in(now_s, now_s - 0.23, Episode(TIMES_S, *motion.at(now_s - 0.23 + TIMES_S)), 0.2)
         soon_s = now_s + np.arange(0, 0.1, 0.02)
-        assert abs(plan.at(soon_s)[0] - motion.at(soon_s)[0]).max() < (0.002 if now_s < 0.3 else 0.0002)
+        assert abs(plan.at(soon_s)[0] - motion.at(soon_s)[0]).max() < (0.004 if now_s < 0.4 else 0.0002)

@@ -42,7 +42,7 @@ class Viewer:
         self.server = server = viser.ViserServer("127.0.0.1", port, label="umilegs", verbose=False)
         gui, scene, is_live = server.gui, server.scene, isinstance(self.show, Simulation)
         gui.configure_theme(show_share_button=False, show_logo=False)  # Sharing would open it to the internet
-        server.initial_camera.position, server.initial_camera.look_at = (1.0, -1.3, 0.8), (0.4, 0, 0.25)
+        server.initial_camera.position, server.initial_camera.look_at = (1.2, -1.4, 0.8), (0.75, 0, 0.25)
         scene.add_grid("/floor", 20, 20, cell_size=0.25)
         self.status: Any = gui.add_text("State", "", disabled=True, multiline=True)
         self.controller = gui.add_dropdown("Controller", controllers, visible=is_live)

@@ -57,7 +57,7 @@ class BridgeSettings(Section, frozen=True):
     """The link to a remote policy."""
 
     rate_hz: Annotated[float, Meta(ge=1, le=50), about("Observations a second.")] = 10.0
-    blend_s: Annotated[float, Meta(ge=0.1, le=1), about("The shortest time over which a new chunk takes over.")] = 0.2
+    blend_s: Annotated[float, Meta(ge=0.1, le=1), about("The shortest time over which a new chunk takes over.")] = 0.3
     slowing: Annotated[
         float, Meta(ge=1, le=10), about("Play a UMI server's chunks this many times slower than 50 ms a step.")
     ] = 1.0

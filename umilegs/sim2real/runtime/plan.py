@@ -12,7 +12,8 @@ from umilegs.trajectories.poses import angle_between
 
 GRID_S, LONGEST_S, SPEED_WINDOW = 0.01, 4.0, 4
 CATCH_UP_M_S, CATCH_UP_RAD_S, MOST_GAP_RAD = 0.3, 1.5, 1.5
-BRAKING_S, LEAST_USE_S = 0.1, 0.06
+BRAKING_S = 0.1
+COMMITTED_S = 0.12  # The arm is already moving toward targets this near, so changing them would jolt it
 REMEMBERED_TICKS = 200
 
 
@@ -67,7 +68,7 @@ class Plan:
     def blend_in(self, now_s: float, start_s: float, chunk: Episode, blend_s: float) -> None:
         """The chunk's own time zero is `start_s`. One that breaks a limit raises UserError and changes nothing."""
         left_s = start_s + chunk.duration_s - now_s
-        if left_s < LEAST_USE_S:
+        if left_s < COMMITTED_S:
             raise UserError("came too late to use")
         spline = catmull_rom(chunk.times_s, np.c_[chunk.tool_pos_w, chunk.tool_quat_w])
 
@@ -81,9 +82,9 @@ class Plan:
         if not (gap_m <= self.limits.target_gap_m and gap_rad <= MOST_GAP_RAD):
             raise UserError(f"starts {gap_m:.2f} m and {np.degrees(gap_rad):.0f} deg from the present target")
         blend_s = max(blend_s, gap_m / CATCH_UP_M_S, gap_rad / CATCH_UP_RAD_S)
-        times_s = np.arange(0, min(max(left_s, blend_s), LONGEST_S) + GRID_S, GRID_S)
+        times_s = np.arange(0, min(max(left_s, COMMITTED_S + blend_s), LONGEST_S) + GRID_S, GRID_S)
         (old_pos_w, old_quat_w), (new_pos_w, new_quat_w) = self.at(now_s + times_s), new_at(times_s)
-        share = minimum_jerk((times_s / blend_s).clip(max=1))[:, None]
+        share = minimum_jerk(((times_s - COMMITTED_S) / blend_s).clip(0, 1))[:, None]
         pos_w = old_pos_w + share * (new_pos_w - old_pos_w)
         quat_w = old_quat_w + share * (np.copysign(1, first_quat_w @ present_w[3:]) * new_quat_w - old_quat_w)
         quat_w /= np.linalg.norm(quat_w, axis=1, keepdims=True)

@@ -13,7 +13,7 @@ from umilegs.trajectories.poses import angle_between
 
 FINISHED = "the motion is finished"
 FEED_EVERY_S, FED_S = 0.2, 1.5
-LEASH_M, LEASH_RAD, EASE_S = 0.08, 0.3, 0.3
+LEASH_M, LEASH_RAD, EASE_S = 0.12, 0.4, 0.3
 
 
 class Source(Protocol):

@@ -10,7 +10,7 @@ from umilegs.configs.runtime import SafetySettings
 from umilegs.errors import UserError
 from umilegs.sim2real.runtime.operator import Press
 from umilegs.sim2real.runtime.pilot import CONTROLLED, State
-from umilegs.sim2real.runtime.plan import History, Plan
+from umilegs.sim2real.runtime.plan import COMMITTED_S, History, Plan
 from umilegs.sim2real.runtime.sources import Playback
 from umilegs.sim2real.simulation.scenery import furnished
 from umilegs.sim2real.simulation.world import ready_loop
@@ -35,12 +35,12 @@ class Chase:
 
     def update(self, now_s: float, plan: Plan, tool: History) -> str | None:
         if now_s - plan.start_s > CHASE_EVERY_S:
-            here_w, goal_w, times_s = plan.pose_at(now_s), self.goal_w, np.linspace(0, 1.2, 13)
+            here_w, goal_w, times_s = plan.pose_at(now_s + COMMITTED_S), self.goal_w, np.linspace(0, 1.2, 13)
             shift, turn = goal_w[:3] - here_w[:3], (rotation(goal_w[3:]) * rotation(here_w[3:]).inv()).as_rotvec()
             needed_s = max(np.linalg.norm(shift) / CHASE_M_S, np.linalg.norm(turn) / CHASE_RAD_S, 0.4)
             shares = (times_s / needed_s).clip(max=1)[:, None]
             quat_w = with_continuous_sign(wxyz(Rotation.from_rotvec(shares * turn) * rotation(here_w[3:])))
-            plan.blend_in(now_s, now_s, Episode(times_s, here_w[:3] + shares * shift, quat_w), 0.3)
+            plan.blend_in(now_s, now_s + COMMITTED_S, Episode(times_s, here_w[:3] + shares * shift, quat_w), 0.3)
         return None
 
 
