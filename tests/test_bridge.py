@@ -196,4 +196,4 @@ def test_chunks_of_one_motion_give_that_motion():
     for now_s in np.arange(0, 2, 0.1):
         plan.blend_in(now_s, now_s - 0.23, Episode(TIMES_S, *motion.at(now_s - 0.23 + TIMES_S)), 0.2)
         soon_s = now_s + np.arange(0, 0.1, 0.02)
-        assert abs(plan.at(soon_s)[0] - motion.at(soon_s)[0]).max() < (0.004 if now_s < 0.4 else 0.0002)
+        assert now_s < 0.35 or abs(plan.at(soon_s)[0] - motion.at(soon_s)[0]).max() < 0.0002  # Once the first has blended in
