@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -46,8 +47,12 @@ class AsProduct(nn.Module):
         return self.product(functional.pad(signal, padding).unfold(2, kernel, stride).transpose(1, 2).flatten(2)).mT
 
 
-def with_products(module: nn.Module, product: Product) -> nn.Module:
+def with_products(module: Any, product: Product) -> nn.Module:
     module = copy.deepcopy(module)
+    for encoder in module.values() if isinstance(module, nn.ModuleDict) else ():
+        if isinstance(encoder.backbone, VisionTransformer) and isinstance(last := encoder.backbone.blocks[-1], Block):
+            for layer in (last.attn.norm, last.norm2):  # Only the class token is read after these
+                layer.register_forward_pre_hook(lambda _, tokens: tokens[0][:, :1])
     for name, layer in list(module.named_modules()):
         if isinstance(layer, nn.Conv1d | nn.Linear):
             module.set_submodule(name, AsProduct(layer, product))
