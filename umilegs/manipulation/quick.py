@@ -51,7 +51,7 @@ def with_products(module: Any, product: Product) -> nn.Module:
     module = copy.deepcopy(module)
     for encoder in module.values() if isinstance(module, nn.ModuleDict) else ():
         if isinstance(encoder.backbone, VisionTransformer) and isinstance(last := encoder.backbone.blocks[-1], Block):
-            for layer in (last.attn.norm, last.norm2):  # Only the class token is read after these
+            for layer in (last.get_submodule("attn.norm"), last.norm2):  # Only the class token is read after these
                 layer.register_forward_pre_hook(lambda _, tokens: tokens[0][:, :1])
     for name, layer in list(module.named_modules()):
         if isinstance(layer, nn.Conv1d | nn.Linear):
