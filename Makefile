@@ -25,7 +25,7 @@ $(BIN)/pip:
 
 # The extra `robot` builds against Cyclone DDS 0.10, so it is only installed where the system has that.
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[train,policy,view,dev]'
+	$(BIN)/pip install --quiet --editable '.[train,policy,physx,view,dev]'
 ifneq ($(wildcard /usr/include/dds/dds.h),)
 	mkdir -p .venv/cyclonedds
 	ln -sfn /usr/include /usr/bin .venv/cyclonedds

@@ -12,6 +12,7 @@ import torch
 from umilegs.cli.hardware import choose_device
 from umilegs.configs.layers import overridden
 from umilegs.configs.settings import Settings
+from umilegs.envs.robot import Robot
 from umilegs.trajectories.generator import generate_episodes
 from umilegs.wbc.exam import Exam
 from umilegs.wbc.figures import summarise
@@ -29,12 +30,12 @@ PHONE_ALONE = {"phone_share": 1, "short_preview_share": 0, "push_m_s": 0, "paylo
 
 def score(settings: Settings, iterations: int, device: torch.device) -> list[float]:
     """Centimetres, degrees and survival under motion capture, then under a phone."""
-    trainer = Trainer(settings, [], device)
+    trainer = Trainer(Robot(), settings, [], device)
     for _ in range(iterations):
         trainer.iterate()
     calm = overridden(settings, {"task": PHONE_ALONE}, "ablation")
     episodes = generate_episodes(200, settings.seed, held_out=True)
-    exam = Exam(trainer.robot, calm, trainer.networks(), len(episodes))
+    exam = Exam(trainer.fleet.controller, calm, trainer.networks(), len(episodes))
     results = [summarise(exam.play(episodes, 0, roughness)) for roughness in (0, 1)]
     return [value for its in results for value in (its.position_cm.mean, its.orientation_deg.mean, its.survival_percent)]
 

@@ -7,11 +7,12 @@ import time
 from umilegs.cli.hardware import choose_device
 from umilegs.configs.layers import overridden
 from umilegs.configs.settings import Settings
+from umilegs.envs.robot import Robot
 from umilegs.wbc.trainer import Trainer
 
 robots, motions = map(int, sys.argv[1:])
 settings = overridden(Settings(), {"ppo": {"robots": robots}, "motions": {"generated": motions}}, "the arguments")
-trainer = Trainer(settings, [], choose_device("cpu"))
+trainer = Trainer(Robot(), settings, [], choose_device("cpu"))
 for _ in range(3):
     started_s = time.perf_counter()
     trainer.iterate()

@@ -10,7 +10,7 @@ from umilegs.envs.motors import deliver, new_motors
 from umilegs.envs.physics.interface import RobotState
 from umilegs.envs.task import Assignment, Outcome
 from umilegs.trajectories.generator import generate_episodes
-from umilegs.wbc.controller import ACTIONS
+from umilegs.wbc.controller import ACTIONS, WholeBodyController
 from umilegs.wbc.fleet import Fleet
 
 CPU = torch.device("cpu")
@@ -23,7 +23,7 @@ def motions():
 
 
 def started(robot, motions, settings, fused=True):
-    fleet = Fleet(robot, settings, motions, ROBOTS, fused)
+    fleet = Fleet(WholeBodyController(robot, settings.controller), settings, motions, ROBOTS, fused)
     assigned = Assignment.unpack(fleet.assignments)
     assigned.first_row[:], assigned.last_row[:] = motions.first_rows, motions.last_rows
     return fleet, fleet.restart()

@@ -7,6 +7,7 @@ import umilegs
 from umilegs.configs.layers import overridden
 from umilegs.configs.recipes import fine_tuning
 from umilegs.configs.settings import Settings
+from umilegs.envs.robot import Robot
 from umilegs.trajectories.generator import generate_episodes
 from umilegs.wbc import run as runs
 from umilegs.wbc.export import stored_networks
@@ -28,7 +29,7 @@ def same(a, b):
 
 
 def test_training_lowers_the_error():
-    trainer = Trainer(overridden(Settings(), {"motions": {"generated": 256}}, "test"), [], CPU)
+    trainer = Trainer(Robot(), overridden(Settings(), {"motions": {"generated": 256}}, "test"), [], CPU)
     history = [trainer.iterate() for _ in range(180)]
 
     def mean(name, iterations):
@@ -49,7 +50,7 @@ def test_a_seed_gives_one_run_whether_or_not_it_is_resumed(tmp_path):
 
 
 def test_a_non_finite_update_is_skipped():
-    trainer = Trainer(SMALL, [], CPU)
+    trainer = Trainer(Robot(), SMALL, [], CPU)
     trainer.iterate()
     before = [parameter.clone() for parameter in trainer.ppo.actor.parameters()]
     trainer.ppo.storage.returns[:] = torch.nan
@@ -72,7 +73,7 @@ def test_fine_tuning_starts_from_the_controllers_skill():
     settings = fine_tuning(SMALL, overridden(Settings(), bundled.description.training.settings, "test"))
     rewards = []
     for adopts in (False, True):
-        trainer = Trainer(settings, [], CPU, bundled.description.training.samples)
+        trainer = Trainer(Robot(), settings, [], CPU, bundled.description.training.samples)
         if adopts:
             trainer.adopt(stored_networks(bundled))
         rewards.append(sum(trainer.iterate()["reward"] for _ in range(12)) / 12)
@@ -83,9 +84,11 @@ RANK_SCRIPT = """
 import sys, torch
 from umilegs.configs.recipes import overridden
 from umilegs.configs.settings import Settings
+from umilegs.envs.robot import Robot
 from umilegs.wbc.trainer import Trainer
 torch.distributed.init_process_group("gloo")
-trainer = Trainer(overridden(Settings(), {"motions": {"generated": 16}, "ppo": {"robots": 64}}, ""), [], torch.device("cpu"))
+settings = overridden(Settings(), {"motions": {"generated": 16}, "ppo": {"robots": 64}}, "")
+trainer = Trainer(Robot(), settings, [], torch.device("cpu"))
 for _ in range(3):
     trainer.iterate()
 torch.save((trainer.networks(), trainer.fleet.rows), f"{sys.argv[1]}/{trainer.rank}.pt")

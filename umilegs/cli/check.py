@@ -22,9 +22,10 @@ def check_and_report(
     options: argparse.Namespace,
     seed: int = 0,
     localiser: str = "mocap",
+    backend: str = "mujoco",
 ) -> dict[str, Any]:
     with Console(stderr=True).status("Checking in MuJoCo"):
-        verdict, trials = check(controller, recorded, options.episodes, seed, localiser, options.compare)
+        verdict, trials = check(controller, recorded, options.episodes, seed, localiser, options.compare, backend == "physx")
     write_report(report, verdict, trials)
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(about(verdict), soft_wrap=True)
@@ -40,4 +41,4 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     controller = named_controller(options.controller)
     report = report_path(options.report, controller.path)
     recorded = motions_in(options)
-    return check_and_report(controller, recorded, report, options, options.seed, options.localiser)
+    return check_and_report(controller, recorded, report, options, options.seed, options.localiser, options.backend)

@@ -8,6 +8,7 @@ from umilegs.cli.options import SEED, Parser, add_command, add_reading, add_sett
 from umilegs.configs.paper import PaperSettings
 from umilegs.configs.policy import PolicySettings
 from umilegs.configs.recipes import RECIPES
+from umilegs.configs.robot import DEFAULT_ROBOT, bundled_robots
 from umilegs.configs.runtime import DEFAULT_ADDRESS, SIMULATED_DOMAIN, RunSettings
 from umilegs.configs.settings import Settings
 
@@ -23,6 +24,11 @@ def add_group(commands: Any, name: str, summary: str) -> Any:
 
 def add_controller(parser: Parser) -> None:
     parser.add_argument("--controller", metavar="FILE", help="A controller.onnx. [bundled]")
+
+
+def add_robot(parser: Parser, default: str = DEFAULT_ROBOT) -> None:
+    choices = f"{', '.join(bundled_robots())}, or your own NAME.xml with NAME.toml beside it"
+    parser.add_argument("--robot", metavar="ROBOT", help=f"{choices}. [{default}]")
 
 
 def add_seed(parser: Parser, picks: str = "the simulated robot's noise") -> None:
@@ -88,6 +94,7 @@ def add_controller_commands(commands: Any) -> None:
     train.add_argument("--out", type=Path, metavar="DIR", help="The run's folder. [runs/DATE-TIME; with --resume, the latest]")
     train.add_argument("--resume", action="store_true", help="Go on from the last checkpoint. --minutes is then the new total.")
     train.add_argument("--from", dest="start", metavar="CONTROLLER", help="Fine-tune this controller.onnx, or `bundled`.")
+    add_robot(train, f"{DEFAULT_ROBOT}; with --from, that controller's")
     train.add_argument("--calibration", type=Path, metavar="FILE", help="Centre the motor delays on those in this file.")
     train.add_argument("--recipe", choices=RECIPES, help="The settings to start from. [quick on a CPU, full on a GPU]")
     train.add_argument(
@@ -99,6 +106,9 @@ def add_controller_commands(commands: Any) -> None:
     check.add_argument("--data", type=Path, metavar="PATH", help=f"{DATA_HELP} [generated motions]")
     check.add_argument("--log", type=Path, metavar="FILE", help="Instead, replay this run's commands and plot the gap.")
     check.add_argument("--report", type=Path, metavar="FILE", help="Where the HTML report goes. [./NAME-check.html]")
+    check.add_argument(
+        "--backend", choices=("mujoco", "physx"), default="mujoco", help="With physx, Isaac Gym's engine judges it too. [mujoco]"
+    )
     add_localiser(check)
     add_seed(check, "motions and robots")
     for either in (train, check):
@@ -115,9 +125,10 @@ def add_controller_commands(commands: Any) -> None:
     imported.add_argument("--out", type=Path, required=True, metavar="FILE", help="NAME.onnx.")
     add_settings(imported, PaperSettings, "settings")
     exported = add_command(
-        commands, "export-robot", "Write the robot as a URDF, for Isaac Gym or Isaac Lab.", "export_robot", "sim"
+        commands, "export-robot", "Write a robot for Isaac Gym or Isaac Lab, or as a start for your own.", "export_robot", "sim"
     )
-    exported.add_argument("out", type=Path, metavar="FILE", help="NAME.urdf.")
+    exported.add_argument("out", type=Path, metavar="FILE", help="NAME.urdf, or NAME.xml for an MJCF and its config.")
+    add_robot(exported)
 
     bench = add_command(commands, "bench", "Measure speed beside the best peer, in one run.")
     bench.add_argument("what", choices=("physics", "training", "controller", "bridge", "policy"))

@@ -19,7 +19,7 @@ def choose_device(wish: str) -> torch.device:
 
 
 def with_usable_backend(settings: Settings, device: torch.device) -> Settings:
-    if settings.backend == "mujoco" or can_compile(device):
+    if settings.backend != "compiled" or can_compile(device):
         return settings
     print(
         "Dr.Jit finds no LLVM, so the slower `mujoco` back end is used. Install your system's llvm package for speed.",

@@ -15,7 +15,7 @@ from umilegs.errors import UserError, printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 ROBOT_LACKS = {"imagecodecs": "data", "numcodecs": "data", "pyarrow": "data", "mujoco": "sim"}
-EXTRA_OF = {"timm": "policy", "diffusers": "policy", "cyclonedds": "robot"}
+EXTRA_OF = {"timm": "policy", "diffusers": "policy", "cyclonedds": "robot", "sapien": "physx"}
 
 
 def run(arguments: Sequence[str]) -> tuple[Any, int]:

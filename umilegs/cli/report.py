@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from umilegs.cli.output import write_page
 from umilegs.configs.robot import TICK_S
-from umilegs.sim2real.check import Verdict
+from umilegs.sim2real.check import BUMP_HEIGHT_M, Verdict
 from umilegs.wbc.figures import Error, Figures, Trial
 
 MOST_PLOTTED_TRIALS = 100
@@ -20,7 +20,7 @@ def shown(value: float, digits: int = 2) -> str:
 
 
 def spread(error: Error) -> str:
-    return " / ".join(map(shown, (error.mean, error.p95, error.fastest_tenth)))
+    return "/".join(map(shown, (error.mean, error.p95, error.fastest_tenth)))
 
 
 ROWS: dict[str, Callable[[Figures], str]] = {
@@ -36,7 +36,12 @@ ROWS: dict[str, Callable[[Figures], str]] = {
 
 
 def figure_rows(verdict: Verdict) -> list[list[str]]:
-    every = {"MuJoCo": verdict.mujoco, "Training simulator": verdict.training_simulator, "Bundled, MuJoCo": verdict.bundled}
+    every = {
+        "MuJoCo": verdict.mujoco,
+        "Training simulator": verdict.training_simulator,
+        "PhysX": verdict.physx,
+        "Bundled, MuJoCo": verdict.bundled,
+    }
     columns = {name: figures for name, figures in every.items() if figures}
     return [
         [f"{verdict.mujoco.episodes} episodes", *columns],
@@ -46,8 +51,9 @@ def figure_rows(verdict: Verdict) -> list[list[str]]:
 
 def sweep_rows(verdict: Verdict) -> list[list[str]]:
     names = ("Position, cm*", "Survival (95% CI)", "Jitter, mrad")
-    rows = [[f"{delay_ms} ms", *(ROWS[name](figures) for name in names)] for delay_ms, figures in verdict.delay_sweep_ms.items()]
-    return [["Motor delay", *names], *rows]
+    conditions = {f"Motors {delay_ms} ms late": figures for delay_ms, figures in verdict.delay_sweep_ms.items()}
+    conditions[f"{100 * BUMP_HEIGHT_M:g} cm bumps"] = verdict.uneven_ground
+    return [["In MuJoCo", *names], *([label, *(ROWS[name](figures) for name in names)] for label, figures in conditions.items())]
 
 
 FOOTNOTE = "* mean / 95th percentile / mean over the fastest tenth of the motion"

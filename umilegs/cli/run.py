@@ -76,26 +76,15 @@ def source_maker(options: argparse.Namespace, settings: RunSettings) -> Callable
 
 @contextlib.contextmanager
 def simulated(options: argparse.Namespace, settings: RunSettings, truth: Calibration, controller: Controller) -> Iterator[Rig]:
+    from umilegs.sim2real.simulation.scenery import WristCamera, furnished
     from umilegs.sim2real.simulation.world import World, lying_robot
 
-    if not settings.camera:
-        yield World(
-            lying_robot(controller.description.robot, controller.joint_names, truth, options.seed),
-            settings.localiser.kind,
-            truth,
-            not options.lock_step,
-        ).rig()
-        return
-    from umilegs.sim2real.simulation.scenery import WristCamera, furnished
-
-    robot = lying_robot(
-        controller.description.robot,
-        controller.joint_names,
-        truth,
-        options.seed,
-        furnished(controller.description.robot).compile(),
-    )
+    files = controller.description.robot
+    robot = lying_robot(files, controller.joint_names, truth, options.seed, furnished(files).compile())
     world = World(robot, settings.localiser.kind, truth, not options.lock_step)
+    if not settings.camera:
+        yield world.rig()
+        return
     with contextlib.closing(WristCamera(robot.data, lambda: robot.time_s, truth.camera_latency_ms / 1000)) as wrist:
         world.onlookers.append(wrist.tick)
         yield world.rig(wrist.camera)

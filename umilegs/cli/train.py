@@ -21,6 +21,7 @@ from umilegs.configs.layers import overridden, read_changes, with_file
 from umilegs.configs.recipes import default_recipe, fine_tuning, recipe_settings, require_consistent
 from umilegs.configs.runtime import Calibration
 from umilegs.configs.settings import MOST_DELAY_MS, Settings
+from umilegs.envs.robot_files import read_robot
 from umilegs.errors import UserError
 from umilegs.files import require_unused
 from umilegs.trajectories.readers import split_held_out
@@ -66,11 +67,16 @@ def new_run(options: argparse.Namespace) -> runs.Run:
     run = runs.Run(folder, with_overrides(settings))
     if options.start:
         parent = named_controller(options.start)
+        if parent.is_imported:
+            raise UserError(f"{parent.path} was imported, and lacks the priors that training builds on. Use --from bundled.")
         run.ancestry, run.first_networks = parent.description.training, stored_networks(parent)
+        run.robot = parent.description.robot
         inherited = fine_tuning(settings, overridden(Settings(), run.ancestry.settings, str(parent.path)))
         run.settings = with_overrides(inherited)
         if (run.settings.controller, run.settings.ppo.critic_hidden) != (inherited.controller, inherited.ppo.critic_hidden):
             raise UserError("--from keeps the controller's own make-up. Leave out the controller settings and ppo.critic_hidden.")
+    if options.robot:
+        run.robot = read_robot(options.robot)
     if options.data:
         run.recorded, run.held_out = split_held_out(motions_in(options), run.settings.seed)
     return run
@@ -88,6 +94,8 @@ def resumed_run(options: argparse.Namespace) -> runs.Run:
     ]
     if options.data and {e.fingerprint() for e in motions_in(options)} != {e.fingerprint() for e in run.recorded + run.held_out}:
         changed.append("data")
+    if options.robot and read_robot(options.robot) != run.robot:
+        changed.append("robot")
     if changed:
         raise UserError(f"--resume cannot change the run's {' or '.join(changed)}. Leave that out, or start a new run.")
     run.settings = settings
@@ -140,6 +148,8 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
             return None
         path = runs.export(run, trainer)
     console.print(f"Wrote {path} after {trainer.samples:,} samples; {run.non_finite_resets} non-finite robots were reset.")
-    verdict = check_and_report(load_controller(path), run.held_out or run.recorded, run.folder / "check.html", options)
+    verdict = check_and_report(
+        load_controller(path), run.held_out or run.recorded, run.folder / "check.html", options, backend=run.settings.backend
+    )
     trained = {"samples": trainer.samples, "seconds": run.seconds, "non_finite_resets": run.non_finite_resets}
     return {"out": str(run.folder), **trained, **verdict}

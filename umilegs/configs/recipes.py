@@ -16,13 +16,15 @@ RECIPES: dict[Recipe, dict[str, Any]] = {
     "full": {
         "minutes": 5,
         "motions": {"generated": 4096},
-        "task": {"roughness_samples": 100e6},
+        "task": {"roughness_samples": 100e6, "uneven_share": 0.25},
+        "reward": {"guidance_samples": 2e9},
         "controller": {"hidden": (384, 256, 128)},
         "ppo": {
             "robots": 16384,
             "epochs": 3,
             "minibatches": 16,
             "critic_hidden": (384, 256, 128),
+            "discount": 0.985,
             "gae_lambda": 0.92,
             "target_kl": 0.015,
             "learning_rate": 1.5e-3,

@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
-from umilegs.errors import UserError
-
 ROBOTS = Path(__file__).parent / "robots"
 DEFAULT_ROBOT = "go2_arx5"
-TICK_S = 0.02
+TICK_S, SUBSTEPS = 0.02, 4
+SUBSTEP_S = TICK_S / SUBSTEPS
 LEG_JOINTS, ARM_JOINTS = 12, 6
 JOINTS = LEG_JOINTS + ARM_JOINTS
 LEGS, ARM = slice(LEG_JOINTS), slice(LEG_JOINTS, JOINTS)
@@ -47,11 +44,13 @@ class RobotConfig:
     ik_upper: dict[str, float]
 
 
-def model_path(name: str) -> Path:
-    if name not in (known := sorted(path.stem for path in ROBOTS.glob("*.toml"))):
-        raise UserError(f"there is no robot {name!r} in this umilegs, only {', '.join(known)}. Upgrade umilegs.")
-    return ROBOTS / f"{name}.xml"
+@dataclass(frozen=True)
+class RobotFiles:
+    """All of a robot. Runs, controllers and logs each carry a copy, so they open wherever they are taken."""
+
+    mjcf: str
+    config: RobotConfig
 
 
-def read_robot_config(name: str) -> RobotConfig:
-    return msgspec.toml.decode(model_path(name).with_suffix(".toml").read_bytes(), type=RobotConfig)
+def bundled_robots() -> list[str]:
+    return sorted(path.stem for path in ROBOTS.glob("*.toml"))

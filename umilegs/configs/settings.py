@@ -12,6 +12,7 @@ Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 MOST_DELAY_MS = 40
 DelayMs = Annotated[float, Meta(ge=0, le=MOST_DELAY_MS)]
 Height = Annotated[float, Meta(ge=0, le=1)]
+Backend = Literal["compiled", "mujoco", "physx"]
 Layers = Annotated[tuple[Annotated[int, Meta(ge=1, le=4096)], ...], Meta(min_length=1)]
 
 
@@ -44,6 +45,7 @@ class TaskSettings(Section, frozen=True):
     motor_delay_ms: Annotated[tuple[DelayMs, DelayMs], about("Least and most delay from a command to the motors.")] = (8.0, 24.0)
     gain_error: Annotated[float, Meta(ge=0, lt=1), about("Largest relative error of each motor's stiffness and damping.")] = 0.18
     floor_friction: Annotated[tuple[Positive, Positive], about("Least and most.")] = (0.45, 1.25)
+    uneven_share: Annotated[Share, about("Share of episodes on rolling ground, with bumps of up to 7 cm.")] = 0.0
     push_m_s: Annotated[NonNegative, about("Largest kick to the base, along each horizontal axis.")] = 0.9
     payload_kg: Annotated[NonNegative, about("Heaviest load in the gripper.")] = 0.7
     tool_force_n: Annotated[NonNegative, about("Largest force on the tool, along each axis.")] = 15.0
@@ -124,7 +126,7 @@ class Settings(Section, frozen=True):
         None
     )
     seed: Annotated[Seed, about("The same seed gives the same run on a CPU.")] = 0
-    backend: Annotated[Literal["compiled", "mujoco"], about("The physics to learn in.")] = "compiled"
+    backend: Annotated[Backend, about("The physics to learn in.")] = "compiled"
     device: Annotated[Literal["auto", "cpu", "cuda"], about("Where to train.")] = "auto"
     checkpoint_seconds: Annotated[Positive, about("Time between checkpoints.")] = 30.0
     motions: MotionSettings = MotionSettings()

@@ -3,14 +3,11 @@
 import torch
 from torch import Tensor
 
-from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, TICK_S
+from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, SUBSTEP_S, SUBSTEPS
 from umilegs.configs.settings import TaskSettings
 from umilegs.envs.maths.algebra import blend, uniform
 from umilegs.envs.maths.record import Record, shaped
-from umilegs.envs.physics.interface import SUBSTEPS
 from umilegs.envs.robot import Robot
-
-SUBSTEP_S = TICK_S / SUBSTEPS
 
 
 class Motors(Record):

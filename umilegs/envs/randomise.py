@@ -5,6 +5,7 @@ from torch import Tensor
 
 from umilegs.configs.robot import ARM_JOINTS, JOINTS, LEG_JOINTS, TICK_S
 from umilegs.configs.settings import TaskSettings
+from umilegs.envs.ground import random_bumps_w
 from umilegs.envs.maths.algebra import X, Y, blend, chance, uniform, within
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.physics.interface import Physique
@@ -27,6 +28,7 @@ def random_physique(robot: Robot, settings: TaskSettings, roughness: Tensor) -> 
         base_com=robot.com[0] + within(0.025, 3),
         hand_com=hand_com,
         floor_friction=uniform(settings.floor_friction),
+        bumps_w=random_bumps_w(roughness * settings.uneven_share),
     )
 
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import mujoco
 import numpy as np
 import torch
 from torch import Tensor
 
-from umilegs.configs.robot import ARM, DEFAULT_ROBOT, JOINTS, model_path, read_robot_config
+from umilegs.configs.robot import ARM, JOINTS, RobotFiles
 from umilegs.envs.contacts import harmless_geoms
 from umilegs.envs.maths.algebra import X, Y, Z, length, quat_to_matrix, skew
+from umilegs.envs.robot_files import read_robot, spec_of
 
 LINKS = 1 + JOINTS  # The base, then the link that each joint moves
 GRAVITY_W = torch.tensor([0, 0, -9.81])
@@ -30,9 +30,9 @@ def transform(pos: Any, quat: Any) -> Tensor:
 class Robot:
     """Four legs of three joints, then an arm of six, in the model's order. Link i is MuJoCo's body i + 1."""
 
-    def __init__(self, name: str = DEFAULT_ROBOT) -> None:
-        self.name, self.config = name, read_robot_config(name)
-        self.model = model = mujoco.MjModel.from_xml_path(str(model_path(name)))
+    def __init__(self, files: RobotFiles | None = None) -> None:
+        self.files = files or read_robot()
+        self.config, self.model = self.files.config, (model := spec_of(self.files).compile())
         self.joint_names = [model.joint(j).name for j in range(1, model.njnt)]
         joints = [model.joint(name) for name in self.joint_names]
         motors = [model.actuator(name) for name in self.joint_names]

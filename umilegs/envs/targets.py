@@ -44,10 +44,10 @@ def targets_at(table: Tensor | Table, script: Script, at_s: Tensor) -> tuple[Ten
     return blend(script.start_pos_w, pose[:, :3], glided), quat_blend(script.start_quat_w, pose[:, 3:7], glided)
 
 
-def preview(table: Tensor | Table, script: Script, clock_error_s: Tensor) -> tuple[Script, Tensor, Tensor]:
+def preview(table: Tensor | Table, script: Script, times_s: Tensor, clock_error_s: Tensor) -> tuple[Script, Tensor, Tensor]:
     """What the controller is told. A short preview holds its last pose, and its far end changes with each new plan."""
     replanned = (script.preview_s < PREVIEW_S[-1]) & chance(0.07)
     script = script.replace(revision_w=torch.where(replanned, within(REVISION_M_S, 3), script.revision_w))
-    ahead_s = torch.minimum(PREVIEW_S, script.preview_s)
+    ahead_s = torch.minimum(times_s, script.preview_s)
     pos_w, quat_w = targets_at(table, script, script.clock_s + clock_error_s + ahead_s)
     return script, pos_w + (ahead_s - SHORTEST_PREVIEW_S).clamp(min=0)[:, None] * script.revision_w, quat_w

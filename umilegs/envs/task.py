@@ -10,6 +10,7 @@ from umilegs.configs.robot import TICK_S
 from umilegs.configs.settings import RewardSettings, TaskSettings
 from umilegs.envs import paper, rewards
 from umilegs.envs.collisions import Collisions
+from umilegs.envs.ground import ground_under
 from umilegs.envs.maths.algebra import (
     X,
     Y,
@@ -29,7 +30,7 @@ from umilegs.envs.motors import Motors, deliver, new_motors
 from umilegs.envs.physics.interface import Drive, Physique, RobotState
 from umilegs.envs.randomise import Disturbances, disturb, new_disturbances, random_physique
 from umilegs.envs.robot import Robot, as_tensor
-from umilegs.envs.sensors import Readings, Sensors, new_sensors, sense
+from umilegs.envs.sensors import PREVIEW_S, Readings, Sensors, new_sensors, sense
 from umilegs.envs.targets import Script, preview, random_preview_s, targets_at
 from umilegs.trajectories.episode import GLIDE_S, SCORED_FROM_S
 
@@ -97,13 +98,14 @@ def settled(robot: Robot) -> mujoco.MjData:
 
 
 class Task:
-    def __init__(self, robot: Robot, settings: TaskSettings, weights: RewardSettings) -> None:
+    def __init__(self, robot: Robot, settings: TaskSettings, weights: RewardSettings, preview_s: Tensor = PREVIEW_S) -> None:
+        self.preview_s = preview_s
         self.robot, self.settings, self.weights, self.collisions = robot, settings, weights, Collisions(robot)
         rest = settled(robot)
         self.rest_qpos, self.rest_tool_pos = as_tensor(rest.qpos), as_tensor(rest.site("tool").xpos - [*rest.qpos[:2], 0])
         tool_quat = rest.qpos[3:7].copy()
         mujoco.mju_mat2Quat(tool_quat, rest.site("tool").xmat)
-        self.rest_tool_quat = as_tensor(tool_quat)
+        self.rest_tool_quat, self.rest_feet = as_tensor(tool_quat), robot.foot_pos_b(robot.link_poses_b(robot.default_pose))
 
     def drive(self, task: TaskState, command: Tensor) -> tuple[TaskState, Drive]:
         """Before the physics."""
@@ -120,7 +122,7 @@ class Task:
         world = self._start(table, assignment).where(ended, going_on)
 
         sensors, readings = sense(self.robot, world.task.sensors, world.state, may_fail=world.task.script.clock_s > 0.5)
-        script, target_pos, target_quat = preview(table, world.task.script, sensors.clock_error_s)
+        script, target_pos, target_quat = preview(table, world.task.script, self.preview_s, sensors.clock_error_s)
         world = world.replace(task=world.task.replace(script=script, sensors=sensors))
         privileged = torch.cat([torch.where(ended, 0.0, hints), self._hidden_facts(world)])
         readings = readings.replace(target_pos=target_pos, target_quat=target_quat, stance=script.stance)
@@ -183,6 +185,8 @@ class Task:
         placed_w = first_to_world @ robot.wrist_in_tool[:3] - facing[:, 0] * (robot.config.wrist_reach_m + assignment.stance[1])
         scattered_w = facing @ (within(0.25, 3) * (X + 0.6 * Y) - self.rest_tool_pos[0] * X)
         ground_w = (first[:3] + torch.where(is_placed, placed_w, scattered_w)) * (X + Y)
+        physique = random_physique(robot, settings, roughness)
+        ground_w = ground_w + Z * ground_under(physique.bumps_w, ground_w + self.rest_feet @ facing.T)[0].amax(0)
         state = RobotState.zeros().replace(
             base_pos_w=ground_w + self.rest_qpos[2] * Z,
             base_quat_w=quat_product(yaw_quat, self.rest_qpos[3:7]),
@@ -204,7 +208,7 @@ class Task:
         )
         sensors, forces = new_sensors(state, roughness * settings.phone_share), new_disturbances(robot, settings, roughness)
         task = TaskState(script, new_motors(robot, settings), sensors, forces, foot_pos_w=torch.zeros(4, 3))
-        return World(task, state, random_physique(robot, settings, roughness))
+        return World(task, state, physique)
 
     def _hidden_facts(self, world: World) -> Tensor:
         """What only a critic may see, scaled to about one."""

@@ -7,7 +7,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import mujoco
 import numpy as np
 
-from umilegs.configs.robot import model_path, read_robot_config
+from umilegs.configs.robot import RobotFiles
+from umilegs.envs.robot_files import spec_of
 from umilegs.trajectories.episode import rotation
 
 LEG_SPEED_RAD_S = 20  # The slowest of the Go2's motors
@@ -49,12 +50,9 @@ def add_link(robot: Element, model: mujoco.MjModel, body: Any) -> None:
             add(add(shape, "geometry"), tag, **size)
 
 
-def as_urdf(name: str) -> bytes:
-    model, arm, robot = (
-        mujoco.MjModel.from_xml_path(str(model_path(name))),
-        read_robot_config(name).arm,
-        Element("robot", name=name),
-    )
+def as_urdf(files: RobotFiles) -> bytes:
+    spec, arm = spec_of(files), files.config.arm
+    model, robot = spec.compile(), Element("robot", name=spec.modelname)
     for body in map(model.body, range(1, model.nbody)):
         add_link(robot, model, body)
         if body.parentid[0]:

@@ -84,6 +84,7 @@ class Network(nn.Module):
                 shape.noise_levels, *shape.betas, shape.schedule, clip_sample=shape.clips, prediction_type=shape.prediction
             )
             self.scheduler.set_timesteps(shape.denoising_steps)
+        self.levels = nn.Buffer(self.scheduler.timesteps.clone(), persistent=False)
 
     def normalised(self, name: str, values: Tensor) -> Tensor:
         return values * self.scale[name] + self.offset[name]
@@ -106,9 +107,7 @@ class Network(nn.Module):
 
     def actions(self, observation: dict[str, Tensor], noise: Tensor) -> Tensor:
         levels, batch = self.scheduler.timesteps, len(noise)
-        each = self.unet.modulations(
-            levels.to(noise.device).repeat_interleave(batch), self.observed(observation).repeat(len(levels), 1)
-        )
+        each = self.unet.modulations(self.levels.repeat_interleave(batch), self.observed(observation).repeat(len(levels), 1))
         for level, *modulations in zip(levels.tolist(), *(modulation.split(batch) for modulation in each), strict=True):
             noise = self.scheduler.step(self.unet(noise, modulations).float(), level, noise).prev_sample
         return (noise - self.offset[ACTION]) / self.scale[ACTION]

@@ -12,6 +12,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
+from umilegs.cuda_graphs import captured
 from umilegs.manipulation.network import ACTION, Network
 from umilegs.manipulation.policy import Policy
 from umilegs.manipulation.serving import ServedPolicy
@@ -59,10 +60,26 @@ def with_products(module: Any, product: Product) -> nn.Module:
     return module
 
 
-def in_half_precision(network: Network) -> Callable[[dict[str, Tensor], Tensor], Tensor]:
-    """Compiled, which also captures it in CUDA graphs."""
-    compiled = torch.compile(torch.autocast("cuda", torch.float16)(network.actions), mode="reduce-overhead")
-    return lambda observation, noise: compiled(observation, noise).clone()
+def in_a_graph(exact: Network, is_half: bool) -> Policy:
+    """A GPU otherwise spends its time waiting for thousands of small launches."""
+    network, shape, device = copy.deepcopy(exact), exact.shape, next(exact.parameters()).device
+    if is_half:  # Autocast would convert these weights again at each replay
+        for layer in network.modules():
+            if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d):
+                layer.half()
+    every = shape.inputs | {"noise": shape.actions, ACTION: shape.actions}
+    held = {name: torch.zeros(1, series.steps, *series.shape, device=device) for name, series in every.items()}
+    with torch.no_grad(), torch.autocast("cuda", torch.float16, enabled=is_half, cache_enabled=False):
+        replay = captured(lambda: held[ACTION].copy_(network.actions(held, held["noise"])))
+
+    def sample(observation: dict[str, Tensor], noise: Tensor) -> Tensor:
+        for name, values in (observation | {"noise": noise}).items():
+            held[name].copy_(values)
+        replay()
+        return held[ACTION]
+
+    (policy := Policy(network)).sample = sample
+    return policy
 
 
 def quickened(policy: Policy, device: torch.device) -> tuple[Policy, dict[str, Any]]:
@@ -83,13 +100,10 @@ def quickened(policy: Policy, device: torch.device) -> tuple[Policy, dict[str, A
         network._modules = network._modules | {part: with_products(getattr(exact, part), product)}
         return Policy(network)
 
-    def compiled(_: Policy) -> Policy:
-        (candidate := Policy(exact)).sample = in_half_precision(exact)
-        for _round in range(3):  # Compiling, recording, replaying
-            candidate.predict(*probes[0])
-        return candidate
-
-    changes: dict[str, Callable[[Policy], Policy]] = {"compiled in float16": compiled} if device.type == "cuda" else {}
+    changes: dict[str, Callable[[Policy], Policy]] = {}
+    if device.type == "cuda":
+        changes["a CUDA graph"] = lambda _: in_a_graph(exact, is_half=False)
+        changes["float16"] = lambda _: in_a_graph(exact, is_half=True)
     if device.type == "cpu" and "fbgemm" in torch.backends.quantized.supported_engines:
         changes["U-Net weights in float16"] = lambda base: changed(base, "unet", half_weights)
         changes["encoder weights in float16"] = lambda base: changed(base, "encoders", half_weights)

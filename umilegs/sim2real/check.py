@@ -1,7 +1,7 @@
 """Does an exported controller work in a simulator that it did not learn in, on motions that it has not seen?"""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,7 @@ MOST_POSITION_CM, MOST_ORIENTATION_DEG, LEAST_SURVIVAL_PERCENT = 2.0, 3.0, 90
 MOST_HEAT, MOST_JITTER_MRAD = 900, 40
 MOST_TRANSFER_RATIO, TRANSFER_SLACK_CM = 1.5, 0.3
 LEAST_SWEEP_SURVIVAL_PERCENT = 60
+BUMP_HEIGHT_M, MOST_PHYSX_ROBOTS = 0.06, 200
 
 
 @dataclass
@@ -34,9 +35,10 @@ class Verdict:
     held_out: bool
     localiser: str
     mujoco: Figures
-    training_simulator: Figures | None
-    """None for an imported controller."""
+    training_simulator: Figures
+    physx: Figures | None
     delay_sweep_ms: dict[int, Figures]
+    uneven_ground: Figures
     failures: dict[str, int]
     bundled: Figures | None
     """The bundled controller on the same episodes, if asked for."""
@@ -65,10 +67,11 @@ def choose_episodes(
     return lay_on_surfaces(shuffled, count, settings.motions.surface_height_m, seed), motions, bool(unseen)
 
 
-def reasons_to_fail(mujoco: Figures, training: Figures | None, sweep: dict[int, Figures]) -> list[str]:
+def reasons_to_fail(mujoco: Figures, training: Figures, sweep: dict[int, Figures], physx: Figures | None = None) -> list[str]:
     error_cm, reasons = mujoco.position_cm.mean, []
-    if mujoco.survival_percent < LEAST_SURVIVAL_PERCENT:
-        reasons.append(f"it survives {mujoco.survival_percent:.0f}% of episodes, under {LEAST_SURVIVAL_PERCENT}%")
+    for where, figures in (("", mujoco), (" in PhysX", physx)):
+        if figures and figures.survival_percent < LEAST_SURVIVAL_PERCENT:
+            reasons.append(f"it survives {figures.survival_percent:.0f}% of episodes{where}, under {LEAST_SURVIVAL_PERCENT}%")
     for name, value, most, unit in (
         ("position error", error_cm, MOST_POSITION_CM, " cm"),
         ("orientation error", mujoco.orientation_deg.mean, MOST_ORIENTATION_DEG, " deg"),
@@ -77,8 +80,9 @@ def reasons_to_fail(mujoco: Figures, training: Figures | None, sweep: dict[int, 
     ):
         if value > most:
             reasons.append(f"{name} is {value:.2f}{unit}, over {most:g}")
-    if training and error_cm > MOST_TRANSFER_RATIO * training.position_cm.mean + TRANSFER_SLACK_CM:
-        reasons.append(f"it does not transfer: {error_cm:.2f} cm in MuJoCo, against {training.position_cm.mean:.2f} in training")
+    for worse, here, better, there in ((mujoco, "MuJoCo", training, "training"), (physx, "PhysX", mujoco, "MuJoCo")):
+        if worse and (worse_cm := worse.position_cm.mean) > MOST_TRANSFER_RATIO * better.position_cm.mean + TRANSFER_SLACK_CM:
+            reasons.append(f"it does not transfer: {worse_cm:.2f} cm in {here}, against {better.position_cm.mean:.2f} in {there}")
     reasons += [
         f"it survives {figures.survival_percent:.0f}% at {delay_ms} ms of motor delay, under {LEAST_SWEEP_SURVIVAL_PERCENT}%"
         for delay_ms, figures in sweep.items()
@@ -88,11 +92,17 @@ def reasons_to_fail(mujoco: Figures, training: Figures | None, sweep: dict[int, 
 
 
 def check(
-    controller: Controller, recorded: list[Episode], count: int, seed: int = 0, localiser: str = "mocap", compare: bool = False
+    controller: Controller,
+    recorded: list[Episode],
+    count: int,
+    seed: int = 0,
+    localiser: str = "mocap",
+    compare: bool = False,
+    in_physx: bool = False,
 ) -> tuple[Verdict, list[Trial]]:
     """The verdict, and the MuJoCo trials behind it."""
-    exam = None if controller.is_imported else Exam.of(controller, count)
-    episodes, motions, held_out = choose_episodes(controller, recorded, exam.settings if exam else Settings(), count, seed)
+    exam = Exam.of(controller, count)
+    episodes, motions, held_out = choose_episodes(controller, recorded, exam.settings, count, seed)
     delays_s = np.random.default_rng(seed).uniform(*MOTOR_DELAY_S, count)
     path = controller.path.resolve()
     groups: dict[int | str, list[Replay]] = {
@@ -102,16 +112,19 @@ def check(
     swept = range(0, count, min(max(count // 6, 1), 6))
     for delay_ms in SWEPT_DELAYS_MS:
         groups[delay_ms] = [Replay(path, episodes[i], (seed, i), delay_ms / 1000, localiser) for i in swept]
+    groups["uneven"] = [replace(job, bump_height_m=BUMP_HEIGHT_M) for job in groups["own"][::2]]
 
+    # First, so that a missing SAPIEN is found before any wait.
+    physx = summarise(Exam.of(controller, min(count, MOST_PHYSX_ROBOTS), "physx").play(episodes, seed)) if in_physx else None
     with replay_pool() as pool:
         running = {name: pool.map(replay, jobs) for name, jobs in groups.items()}
-        training = summarise(exam.play(episodes, seed)) if exam else None
+        training = summarise(exam.play(episodes, seed))
         trials = {name: list(results) for name, results in running.items()}
     mujoco, sweep = summarise(trials["own"]), {delay_ms: summarise(trials[delay_ms]) for delay_ms in SWEPT_DELAYS_MS}
-    reasons = reasons_to_fail(mujoco, training, sweep)
+    reasons = reasons_to_fail(mujoco, training, sweep, physx)
     failures = dict(Counter(trial.failure for trial in trials["own"] if trial.failure).most_common())
     bundled = summarise(trials["bundled"]) if compare else None
-    verdict = Verdict(
-        str(controller.path), not reasons, reasons, motions, held_out, localiser, mujoco, training, sweep, failures, bundled
-    )
-    return verdict, trials["own"]
+    figures = mujoco, training, physx, sweep, summarise(trials["uneven"])
+    return Verdict(str(controller.path), not reasons, reasons, motions, held_out, localiser, *figures, failures, bundled), trials[
+        "own"
+    ]

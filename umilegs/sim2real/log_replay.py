@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import mujoco
 import numpy as np
 from scipy.signal import savgol_filter
 
@@ -36,8 +35,7 @@ def replayed(log: Log) -> Gap:
         raise UserError("has no stretch in which the robot stood. Pass the log of a longer run.")
     truth = overridden(Calibration(), log.header.calibration, "its calibration")
     robot = lying_robot(log.header.robot, log.header.joint_names, truth, 0)
-    model, data, feet = robot.model, robot.data, robot.config.feet
-    times_s, joint_pos = column(ticks, "time_s"), column(ticks, "joint_pos")
+    data, times_s, joint_pos = robot.data, column(ticks, "time_s"), column(ticks, "joint_pos")
     places_w = np.array(
         [(t.base_pose_w if t.state in CONTROLLED else t.base_from_feet_w or ())[:3] for t in ticks if t.base_pose_w]
     )
@@ -56,8 +54,6 @@ def replayed(log: Log) -> Gap:
         if since >= WINDOW_TICKS and len({other.state in CONTROLLED for other in ticks[max(number - 4, 0) : number + 4]}) == 1:
             data.qpos[:7], data.qpos[robot.qpos_ids], since = np.r_[0, 0, 0, (tick.base_pose_w or ())[3:]], joint_pos[number], 0
             data.qvel[:6], data.qvel[robot.qvel_ids] = np.r_[base_vel_w[number], tick.gyro], joint_vel[number]
-            mujoco.mj_kinematics(model, data)
-            data.qpos[2] = max(model.geom(foot).size[0] - data.geom(foot).xpos[2] for foot in feet) - FOOT_SINK_M
-            mujoco.mj_forward(model, data)
+            robot.rest_lowest_foot_at(-FOOT_SINK_M)
         robot.send(command)
     return Gap(times_s - log.ticks[0].time_s, joint_pos, simulated)

@@ -11,13 +11,16 @@ import mujoco
 import numpy as np
 import torch
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.sensor_errors import LOCALISER_LATENCY_S, LOCALISER_NOISE_M
 from umilegs.configs.settings import TaskSettings
-from umilegs.envs.physics.mujoco_batch import write_physique
+from umilegs.envs.ground import ground_under, tile_pos_w
+from umilegs.envs.maths.algebra import quat_from_yaw, quat_to_matrix
+from umilegs.envs.physics.mujoco_batch import BUMPS_GEOM, model_with_bumps, write_physique
 from umilegs.envs.randomise import random_physique
-from umilegs.envs.robot import Robot
+from umilegs.envs.robot import Robot, as_tensor
 from umilegs.envs.task import LOST_M
 from umilegs.sim2real.samples import Command, body_readings
 from umilegs.sim2real.simulation.robot import STEPS_PER_TICK, SimulatedRobot
@@ -38,14 +41,19 @@ class Replay:
     stance: Stance = USUAL_STANCE
     placement_w: Floats | None = None
     """The base's first x, y and heading. By default it is roughly behind the tool."""
+    bump_height_m: float = 0
 
 
 class Bench:
     """A random robot under a controller's own gains, standing in its default pose."""
 
-    def __init__(self, robot: Robot, controller: Controller, rng: Generator, motor_delay_s: float, localiser: str) -> None:
+    def __init__(
+        self, robot: Robot, controller: Controller, rng: Generator, motor_delay_s: float, localiser: str, bump_height_m: float = 0
+    ) -> None:
         torch.manual_seed(int(rng.integers(2**32)))
-        physique, model = random_physique(robot, TaskSettings(), roughness=torch.zeros(())), copy.copy(robot.model)
+        physique = random_physique(robot, TaskSettings(), roughness=torch.zeros(()))
+        model, self.bumps_w = model_with_bumps(robot) if bump_height_m else copy.copy(robot.model), physique.bumps_w
+        self.bumps_w[2], self.feet_b = bump_height_m, robot.foot_pos_b(robot.link_poses_b(robot.default_pose))
         write_physique(robot, physique, model.__getattribute__)
         mujoco.mj_setConst(model, mujoco.MjData(model))
         self.controller, self.localiser = controller, localiser
@@ -56,7 +64,14 @@ class Bench:
         return Command(joint_targets, self.controller.kp, self.controller.kd, OPEN_WIDTH_M)
 
     def stand_at(self, xy_w: Floats, yaw: float) -> None:
-        self.samples = self.robot.place(xy_w, yaw, self._command(self.controller.default_pose))
+        self._lay_bumps(pos_w := as_tensor([*xy_w, 0]))
+        feet_w = pos_w + self.feet_b @ quat_to_matrix(quat_from_yaw(as_tensor(yaw))).T
+        ground_m = float(ground_under(self.bumps_w, feet_w)[0].max())
+        self.samples = self.robot.place(xy_w, yaw, self._command(self.controller.default_pose), ground_m)
+
+    def _lay_bumps(self, pos_w: ArrayLike) -> None:
+        if self.bumps_w[2]:
+            self.robot.model.geom_pos[BUMPS_GEOM] = tile_pos_w(self.bumps_w, torch.as_tensor(pos_w))
 
     def readings(self, time_s: float) -> dict[str, Any]:
         """Every argument of `Controller.step` but the targets."""
@@ -66,6 +81,7 @@ class Bench:
         return {"time": time_s, **body_readings(*self.samples), **located}
 
     def tick(self, joint_targets: Floats) -> None:
+        self._lay_bumps(self.robot.data.qpos[:3])
         self.robot.send(self._command(joint_targets))
         self.samples = self.robot.advance(STEPS_PER_TICK)
 
@@ -79,7 +95,7 @@ def opened(path: Path) -> tuple[Controller, Robot]:
 def replay(job: Replay) -> Trial:
     controller, robot = opened(job.controller)
     rng = np.random.default_rng(job.seed)
-    bench = Bench(robot, controller, rng, job.motor_delay_s, job.localiser)
+    bench = Bench(robot, controller, rng, job.motor_delay_s, job.localiser, job.bump_height_m)
     simulated = bench.robot
     heading, behind_m = job.episode.first_heading_rad(), float(robot.tool_pose_b(robot.link_poses_b(robot.default_pose))[0, 3])
     behind_w = np.r_[job.episode.tool_pos_w[0, :2] - behind_m * np.array([np.cos(heading), np.sin(heading)]), heading]

@@ -11,8 +11,8 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from umilegs.configs.robot import model_path
 from umilegs.envs.robot import Robot
+from umilegs.envs.robot_files import spec_of
 from umilegs.errors import UserError
 from umilegs.files import read_limited
 from umilegs.sim2real.point_cloud import VOXEL_M, columns_of, read_points
@@ -90,7 +90,7 @@ class Obstacles:
             raise UserError(
                 f"the scene makes {len(self.boxes):,} boxes near the motion, over the limit of {MOST_BOXES:,}. Crop it."
             )
-        spec = mujoco.MjSpec.from_file(str(model_path(robot.name)))
+        spec = spec_of(robot.files)
         hand = spec.site("tool").parent.name
         for geom in spec.geoms:
             geom.contype, geom.conaffinity = int(geom.parent.name not in ("world", hand)), 0

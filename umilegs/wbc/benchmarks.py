@@ -1,6 +1,5 @@
 """Our speed and a peer's, measured in turns in one process so that both meet the same machine."""
 
-import copy
 import itertools
 import statistics
 import time
@@ -9,18 +8,18 @@ from dataclasses import dataclass
 
 import mujoco
 import torch
-from mujoco.batch import Batch
 from rsl_rl.algorithms import PPO
 
 from umilegs.configs.layers import overridden
 from umilegs.configs.robot import JOINTS
 from umilegs.configs.settings import Settings
 from umilegs.envs.physics.compiled import CompiledPhysics
-from umilegs.envs.physics.interface import SUBSTEPS, Drive, RobotState
+from umilegs.envs.physics.interface import Drive, Physics, RobotState
 from umilegs.envs.randomise import random_physique
 from umilegs.envs.robot import Robot, as_tensor
 from umilegs.envs.task import Outcome, settled
 from umilegs.wbc.fleet import Fleet
+from umilegs.wbc.peers import WarpPhysics, has_warp, lean_mujoco
 from umilegs.wbc.ppo import ppo_arguments
 from umilegs.wbc.trainer import REWARD_SCALE, Trainer
 
@@ -54,24 +53,6 @@ def race(ours: Work, peer: Work, per_call: int, seconds: float, unit: str, peer_
     return Comparison(unit, round(our_rate), round(peer_rate), round(our_rate / peer_rate, 2), peer_is)
 
 
-def lean_mujoco(robot: Robot, targets: torch.Tensor, solver: int, iterations: int) -> Work:
-    """Only the feet collide, and all that costs time without being needed is off, joint friction included."""
-    model = copy.copy(robot.model)
-    model.geom_contype[:] = model.geom_conaffinity[:] = 0
-    model.geom("floor").conaffinity = 1
-    for foot in robot.config.feet:
-        model.geom(foot).contype = 1
-    model.body_contype[:], model.body_conaffinity[:] = 0, 0
-    model.body_contype[[link + 1 for link in robot.foot_links]] = model.body_conaffinity[0] = 1
-    model.opt.solver, model.opt.iterations, model.opt.ls_iterations = solver, iterations, 4
-    model.opt.cone, model.opt.impratio = mujoco.mjtCone.mjCONE_PYRAMIDAL, 1
-    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR | mujoco.mjtDisableBit.mjDSBL_ISLAND
-    batch = Batch(model, len(targets), torch.get_num_threads())
-    batch.qpos = settled(robot).qpos
-    batch.ctrl[:, robot.actuator_ids] = targets
-    return lambda: batch.step(nstep=SUBSTEPS)
-
-
 def physics(robots: int, device: torch.device, seconds: float) -> Comparison:
     """Robots standing on four feet, each in its own pose."""
     torch.manual_seed(0)
@@ -88,6 +69,13 @@ def physics(robots: int, device: torch.device, seconds: float) -> Comparison:
     def ours() -> None:
         rows[0] = compiled.step(*rows)
 
+    if has_warp(device):
+        peer, peer_rows = WarpPhysics(robot, robots, device), list(rows)
+
+        def theirs() -> None:
+            peer_rows[0] = peer.step(*peer_rows)
+
+        return race(ours, theirs, robots, seconds, "control steps a second", "MuJoCo Warp: feet only, Newton, 2 iterations")
     solvers = itertools.product((mujoco.mjtSolver.mjSOL_PGS, mujoco.mjtSolver.mjSOL_CG, mujoco.mjtSolver.mjSOL_NEWTON), (2, 6))
     peers = {
         f"{solver.name.removeprefix('mjSOL_')}, {count} iterations": lean_mujoco(robot, targets, solver, count)
@@ -98,11 +86,11 @@ def physics(robots: int, device: torch.device, seconds: float) -> Comparison:
     return race(ours, peers[fastest], robots, seconds, "control steps a second", peer_is)
 
 
-def stock_iteration(trainer: Trainer, backend: str) -> Work:
+def stock_iteration(trainer: Trainer, backend: str, physics: Physics | None = None) -> Work:
     """The same task, networks and epochs, with rsl_rl's own PPO. Beside MuJoCo, the task runs in eager torch too."""
     settings = overridden(trainer.settings, {"backend": backend}, "bench")
-    fleet = Fleet(trainer.robot, settings, trainer.motions, settings.ppo.robots, fused=backend == "compiled")
-    fleet.assignments = trainer.fleet.assignments
+    fleet = Fleet(trainer.fleet.controller, settings, trainer.motions, settings.ppo.robots, fused=backend == "compiled")
+    fleet.assignments, fleet.physics = trainer.fleet.assignments, physics or fleet.physics
     observations = fleet.restart()
     ppo = PPO(**ppo_arguments(observations, settings))
 
@@ -125,12 +113,12 @@ def stock_iteration(trainer: Trainer, backend: str) -> Work:
 
 
 def training(settings: Settings, device: torch.device, seconds: float) -> Comparison:
-    trainer = Trainer(overridden(settings, {"motions": {"generated": 512}}, "bench"), [], device)
-    backend = "compiled" if device.type == "cuda" else "mujoco"
-    peer_is = (
-        "stock rsl_rl on our kernels"
-        if backend == "compiled"
-        else "stock rsl_rl and the same task in eager torch on mujoco.batch"
-    )
-    samples = settings.ppo.robots * settings.ppo.rollout_ticks
-    return race(trainer.iterate, stock_iteration(trainer, backend), samples, seconds, "samples a second", peer_is)
+    trainer = Trainer(Robot(), overridden(settings, {"motions": {"generated": 512}}, "bench"), [], device)
+    if has_warp(device):
+        physics = WarpPhysics(trainer.robot, settings.ppo.robots, device)
+        peer, peer_is = stock_iteration(trainer, "compiled", physics), "stock rsl_rl and our task's kernels on MuJoCo Warp"
+    elif device.type == "cuda":
+        peer, peer_is = stock_iteration(trainer, "compiled"), "stock rsl_rl on our kernels"
+    else:
+        peer, peer_is = stock_iteration(trainer, "mujoco"), "stock rsl_rl and the same task in eager torch on mujoco.batch"
+    return race(trainer.iterate, peer, settings.ppo.robots * settings.ppo.rollout_ticks, seconds, "samples a second", peer_is)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from umilegs.configs.layers import overridden
+from umilegs.configs.paper import PaperSettings
 from umilegs.configs.robot import TICK_S
-from umilegs.configs.settings import Settings
+from umilegs.configs.settings import Backend, Settings
 from umilegs.envs.contacts import in_words
 from umilegs.envs.maths.algebra import quat_to_matrix
 from umilegs.envs.maths.kernel import can_compile
@@ -18,36 +18,41 @@ from umilegs.envs.physics.interface import RobotState
 from umilegs.envs.robot import Robot
 from umilegs.envs.task import LOST_M, Assignment, Outcome
 from umilegs.trajectories.episode import SCORED_FROM_S, Episode
-from umilegs.wbc.export import stored_networks
+from umilegs.wbc.controller import WholeBodyController
+from umilegs.wbc.export import actor_of, stored_networks
 from umilegs.wbc.figures import COLUMNS, LOST, TIPPED, Trial
 from umilegs.wbc.fleet import Fleet
-from umilegs.wbc.loading import Controller, Stance
-from umilegs.wbc.ppo import make_actor
+from umilegs.wbc.importing import ImportedController
+from umilegs.wbc.loading import IMPORTED, Controller, Stance
 
 CPU = torch.device("cpu")
 TIPPED_COSINE = 0.5
 
 
-def restored_actor(observations: TensorDict, settings: Settings, networks: dict[str, Tensor]) -> torch.nn.Module:
-    actor: torch.nn.Module = make_actor(observations, settings).mlp
-    actor.load_state_dict({name.removeprefix("actor."): value for name, value in networks.items() if name.startswith("actor.")})
-    return actor
-
-
 class Exam:
     """The number of robots is fixed, since each new one means building the kernels again."""
 
-    def __init__(self, robot: Robot, settings: Settings, networks: dict[str, Tensor], robots: int) -> None:
-        self.robot, self.settings, self.networks, self.robots = robot, settings, networks, robots
+    def __init__(self, controller: WholeBodyController, settings: Settings, networks: dict[str, Tensor], robots: int) -> None:
+        self.controller, self.robot, self.settings, self.robots = controller, controller.robot, settings, robots
+        self.actor = actor_of(networks, controller.settings.activation)
         self._fleet: Fleet | None = None
 
     @classmethod
-    def of(cls, controller: Controller, robots: int) -> "Exam":
-        networks = stored_networks(controller)
-        settings = overridden(Settings(), controller.description.training.settings, str(controller.path))
-        if not can_compile(CPU):
-            settings = overridden(settings, {"backend": "mujoco"}, "no LLVM")
-        return cls(Robot(controller.description.robot), settings, networks, robots)
+    def of(cls, controller: Controller, robots: int, backend: Backend | None = None) -> "Exam":
+        """By default on the quickest back end."""
+        robot, stored, source = (
+            Robot(controller.description.robot),
+            controller.description.training.settings,
+            str(controller.path),
+        )
+        settings = overridden(Settings(), {} if controller.is_imported else stored, source)
+        settings = overridden(settings, {"backend": backend or ("compiled" if can_compile(CPU) else "mujoco")}, source)
+        halves = (
+            ImportedController(robot, overridden(PaperSettings(), stored[IMPORTED], source))
+            if controller.is_imported
+            else WholeBodyController(robot, settings.controller)
+        )
+        return cls(halves, settings, stored_networks(controller), robots)
 
     def play(self, episodes: list[Episode], seed: int, roughness: float = 0, stances: Sequence[Stance] = ()) -> list[Trial]:
         """Roughness 0 is calm, under motion capture. With `stances`, each robot starts exactly in its own."""
@@ -62,21 +67,20 @@ class Exam:
     @torch.no_grad()
     def _play_batch(self, episodes: list[Episode], seed: int, roughness: float, stances: list[Stance]) -> list[Trial]:
         motions, count, nq = Motions(episodes, np.ones(len(episodes)), CPU), len(episodes), self.robot.model.nq
-        fleet = self._fleet = self._fleet or Fleet(self.robot, self.settings, motions, self.robots)
+        fleet = self._fleet = self._fleet or Fleet(self.controller, self.settings, motions, self.robots)
         fleet.motions, assigned, own = motions, Assignment.unpack(fleet.assignments), torch.arange(self.robots) % count
         assigned.first_row[:], assigned.last_row[:] = motions.first_rows[own], motions.last_rows[own]
         assigned.is_exam[:], assigned.roughness[:], assigned.is_placed[:] = 1, roughness, bool(stances)
         assigned.stance[:] = torch.tensor(stances)[own] if stances else 0
         torch.manual_seed(seed)
         observations = fleet.restart()
-        actor = restored_actor(observations, self.settings, self.networks)
 
         # Each episode's ticks are kept beside its rows of the motion table.
         kept, ends = torch.zeros(len(motions.table), len(COLUMNS) + nq), motions.first_rows.clone()
         going, failures = torch.ones(count, dtype=torch.bool), {}
         for _ in range(int((SCORED_FROM_S + max(episode.duration_s for episode in episodes)) / TICK_S) + 3):
             before = fleet.rows["state"]
-            observations, row = fleet.step(actor(observations["actor"]))
+            observations, row = fleet.step(self.actor(observations["actor"]))
             outcome = Outcome.unpack(row[:count])
             for number in (going & (outcome.fell > 0)).nonzero()[:, 0].tolist():
                 failures[number] = self._cause(RobotState.unpack(before[number]), float(outcome.position_error_m[number]))

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import onnx
 import torch
+from rsl_rl.utils import resolve_nn_activation
 from torch import Tensor
 
 from umilegs.configs.robot import TICK_S
@@ -86,7 +87,7 @@ def export_controller(
         del part.metadata_props[:]
 
     description = Description(
-        robot=robot.name,
+        robot=robot.files,
         joint_names=robot.joint_names,
         kp=tidy(robot.kp),
         kd=tidy(robot.kd),
@@ -112,8 +113,15 @@ def export_controller(
 
 
 def stored_networks(controller: Controller) -> dict[str, Tensor]:
-    if controller.is_imported:
-        raise UserError(f"{controller.path} was imported, so it does not run in the training simulator. Use one of our own.")
     with contextlib.suppress(Exception):  # torch.load's errors share no narrower base
         return dict(torch.load(io.BytesIO(base64.b64decode(controller.metadata("umilegs.networks"))), weights_only=True))
     raise UserError(f"{controller.path} has lost its training weights, so it is damaged. Copy it again from its run.")
+
+
+def actor_of(networks: dict[str, Tensor], activation: str) -> torch.nn.Sequential:
+    """From the weights named actor.N, as rsl_rl numbers its layers."""
+    weights = {name.removeprefix("actor."): value for name, value in networks.items() if name.startswith("actor.")}
+    linear = [torch.nn.Linear(*weights[f"{2 * number}.weight"].shape[::-1]) for number in range(len(weights) // 2)]
+    actor = torch.nn.Sequential(*[module for layer in linear for module in (layer, resolve_nn_activation(activation))][:-1])
+    actor.load_state_dict(weights)
+    return actor

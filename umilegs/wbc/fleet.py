@@ -16,14 +16,27 @@ from umilegs.envs.task import Assignment, Outcome, Task, TaskState, World
 from umilegs.wbc.controller import Memory, WholeBodyController
 
 
+def make_physics(robot: Robot, settings: Settings, robots: int, device: torch.device) -> Physics:
+    is_uneven = settings.task.uneven_share > 0
+    if settings.backend == "physx":
+        from umilegs.envs.physics.physx import PhysxPhysics
+
+        return PhysxPhysics(robot, robots, is_uneven)
+    if settings.backend == "mujoco":
+        return MujocoPhysics(robot, robots, is_uneven)
+    return CompiledPhysics(robot, device, is_uneven)
+
+
 class Fleet:
     """A tick is three kernels: from actions to motors, the physics, and from there to rewards and features."""
 
-    def __init__(self, robot: Robot, settings: Settings, motions: Motions, robots: int, fused: bool = True) -> None:
-        device = motions.table.device
-        self.settings, self.motions = settings, motions
-        self.task, self.controller = Task(robot, settings.task, settings.reward), WholeBodyController(robot, settings.controller)
-        self.physics: Physics = CompiledPhysics(robot, device) if settings.backend == "compiled" else MujocoPhysics(robot, robots)
+    def __init__(
+        self, controller: WholeBodyController, settings: Settings, motions: Motions, robots: int, fused: bool = True
+    ) -> None:
+        robot, device = controller.robot, motions.table.device
+        self.controller, self.settings, self.motions = controller, settings, motions
+        self.task = Task(robot, settings.task, settings.reward, controller.preview_s)
+        self.physics = make_physics(robot, settings, robots, device)
         fused = fused and can_compile(device)
         self._drive = for_every_robot(self._drive_one, device, fused)
         self._advance = for_every_robot(self._advance_one, device, fused, tables=1)

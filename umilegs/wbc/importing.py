@@ -18,7 +18,7 @@ from umilegs.errors import UserError
 from umilegs.files import require_file
 from umilegs.trajectories.formats.unpickle import load_pickle
 from umilegs.wbc.controller import ACTIONS, Memory, WholeBodyController
-from umilegs.wbc.export import export_controller
+from umilegs.wbc.export import actor_of, export_controller
 from umilegs.wbc.loading import IMPORTED, MOST_BYTES, Provenance
 
 STATE_INPUTS, INPUTS_A_TARGET = 60, 9
@@ -34,7 +34,8 @@ class ImportedController(WholeBodyController):
         robot = copy.copy(robot)
         robot.kp, robot.kd, robot.default_pose = map(as_tensor, (paper.kp, paper.kd, paper.default_pose))
         super().__init__(
-            robot, ControllerSettings(features="paper", estimator=paper.estimator, arm_prior=False, gait_prior=False)
+            robot,
+            ControllerSettings(features="paper", activation="elu", estimator=paper.estimator, arm_prior=False, gait_prior=False),
         )
         self.paper, self.paper_ahead = paper, torch.arange(len(paper.target_times_s))
         self.preview_s = as_tensor(np.resize(paper.target_times_s, len(self.preview_s)))
@@ -49,11 +50,8 @@ def read_actor(path: Path) -> tuple[torch.nn.Module, int]:
     """And how many targets it sees."""
     require_file(path, MOST_BYTES)
     try:
-        stored = torch.load(path, "cpu", weights_only=True)["model_state_dict"]
-        weights = {name.removeprefix("actor."): value for name, value in stored.items() if name.startswith("actor.")}
-        linear = [torch.nn.Linear(*weights[f"{2 * number}.weight"].shape[::-1]) for number in range(len(weights) // 2)]
-        actor = torch.nn.Sequential(*[module for layer in linear for module in (layer, torch.nn.ELU())][:-1])
-        actor.load_state_dict(weights)
+        actor = actor_of(torch.load(path, "cpu", weights_only=True)["model_state_dict"], "elu")
+        linear = [layer for layer in actor if isinstance(layer, torch.nn.Linear)]
         targets, spare = divmod(linear[0].in_features - STATE_INPUTS, INPUTS_A_TARGET)
         is_sound = actor(torch.ones(linear[0].in_features)).isfinite().sum() == linear[-1].out_features == JOINTS
     except Exception:  # torch.load's errors share no narrower base
@@ -95,4 +93,4 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def import_controller(actor: torch.nn.Module, paper: PaperSettings, out: Path) -> None:
     provenance = Provenance({IMPORTED: msgspec.to_builtins(paper)}, 0, 0, "Isaac Gym", [])
-    export_controller(out, ImportedController(Robot(), paper), actor, {}, provenance)
+    export_controller(out, ImportedController(Robot(), paper), actor, actor.state_dict(prefix="actor."), provenance)

@@ -11,10 +11,11 @@ import numpy as np
 import onnxruntime
 from numpy.typing import ArrayLike, NDArray
 
+from umilegs.configs.robot import RobotFiles
 from umilegs.errors import UserError
 from umilegs.files import read_limited
 
-CONTROLLER_FORMAT = 2
+CONTROLLER_FORMAT = 3
 BUNDLED = Path(__file__).with_name("bundled.onnx")
 MOST_BYTES = 256 * 2**20
 OUTPUTS = ["joint_targets", "base_pose_w", "tool_pose_w", "base_from_feet_w", "next_memory"]
@@ -55,7 +56,7 @@ class Provenance(msgspec.Struct):
 
 
 class Description(msgspec.Struct):
-    robot: str
+    robot: RobotFiles
     joint_names: list[str]
     kp: list[float]
     kd: list[float]

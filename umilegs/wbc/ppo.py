@@ -13,10 +13,12 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from umilegs.configs.settings import Settings
+from umilegs.cuda_graphs import captured
 from umilegs.wbc.controller import ACTIONS
 
 STD_RANGE = (0.02, 3.0)
 LEAST_LEARNING_RATE = 1e-5
+LOSS_SCALE = 1024  # Keeps float16 gradients above zero. Adam's steps do not depend on it
 
 
 def make_actor(observations: TensorDict, settings: Settings) -> MLPModel:
@@ -54,20 +56,6 @@ def ppo_arguments(observations: TensorDict, settings: Settings) -> dict[str, Any
     }
 
 
-def captured(work: Callable[[], None]) -> Callable[[], None]:
-    """`work` as a CUDA graph. It runs twice beforehand, as capture requires."""
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        work()
-        work()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        work()
-    return graph.replay
-
-
 class SmoothPPO(PPO):
     """A minibatch holds whole rollouts of some robots, so the actor's change from tick to tick comes at no extra cost."""
 
@@ -85,20 +73,26 @@ class SmoothPPO(PPO):
         self.old_means, self.old_log_std = torch.zeros_like(self.storage.actions), torch.zeros_like(self.log_std)
         self.totals = torch.zeros(4, device=self.device)
         self.learn: Callable[[], None] | None = None
+        self.losses = torch.compile(self._losses, dynamic=False) if self.is_cuda else self._losses
+
+    def _output(self, network: MLPModel, features: Tensor) -> Tensor:
+        """Moving activations is most of a GPU's work. Float16 halves that, with the precision that its products have anyway."""
+        with torch.autocast("cuda", torch.float16, enabled=self.is_cuda, cache_enabled=False):
+            return network.mlp(features).float()
 
     def act(self, obs: TensorDict) -> Tensor:
         """Values and likelihoods wait for the end of the rollout, where they are cheaper."""
         storage, tick = self.storage, self.storage.step
         for group, rows in obs.items():
             storage.observations[group][tick] = rows
-        mean = self.old_means[tick] = self.actor.mlp(obs["actor"])
+        mean = self.old_means[tick] = self._output(self.actor, obs["actor"])
         return torch.addcmul(mean, torch.randn_like(mean), self.log_std.exp(), out=storage.actions[tick])
 
     def record(self, rewards: Tensor, ended: Tensor, timed_out: Tensor, last: TensorDict) -> None:
         """Finish a rollout from its (ticks, robots) outcomes."""
         storage = self.storage
         for values, features in zip(storage.values, storage.observations["critic"], strict=True):
-            values.copy_(self.critic.mlp(features))
+            values.copy_(self._output(self.critic, features))
         storage.rewards.copy_(rewards[..., None] + self.gamma * storage.values * timed_out[..., None])
         storage.dones.copy_(ended[..., None])
         self.compute_returns(last)
@@ -119,34 +113,35 @@ class SmoothPPO(PPO):
         losses = dict(zip(("value_loss", "smoothness_loss", "kl", "skipped_updates"), means, strict=True))
         return losses, {"learning_rate": self.rate, "action_std": self.log_std.detach().exp().mean()}
 
-    def _learn(self) -> None:
-        storage = self.storage
+    def _losses(self, seen: Tensor, known: Tensor, *rollout: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss on the chosen robots, and its figures: value loss, roughness and KL divergence."""
         seen, known, actions, old_mean, advantages, returns, ended = (
-            rows.index_select(1, self.chosen)
-            for rows in (
-                *storage.observations.values(),
-                storage.actions,
-                self.old_means,
-                self.advantages,
-                storage.returns,
-                storage.dones,
-            )
+            rows.index_select(1, self.chosen) for rows in (seen, known, *rollout)
         )
-        mean, log_std, old_log_std = self.actor.mlp(seen), self.log_std, self.old_log_std
+        mean, log_std, old_log_std = self._output(self.actor, seen), self.log_std, self.old_log_std
         surprise, old_surprise = (actions - mean) * (-log_std).exp(), (actions - old_mean) * (-old_log_std).exp()
         log_ratio = 0.5 * (old_surprise.square() - surprise.square()).sum(-1, keepdim=True) + (old_log_std - log_std).sum()
         ratio = log_ratio.clamp(max=10.0).exp()
         surrogate = -torch.minimum(advantages * ratio, advantages * ratio.clamp(1 - self.clip_param, 1 + self.clip_param)).mean()
-        value_loss = torch.nn.functional.mse_loss(self.critic.mlp(known), returns)
+        value_loss = torch.nn.functional.mse_loss(self._output(self.critic, known), returns)
         # An absolute penalty silences chatter yet lets the actor react hard to a shove.
         unbroken = (ended[:-2] | ended[1:-1]) == 0
         roughness = (mean.diff(2, dim=0).abs() * unbroken).mean()
-        self.optimizer.zero_grad()
-        (surrogate + value_loss + self.smoothness * roughness - self.entropy_coef * log_std.sum()).backward()
-
+        loss = surrogate + value_loss + self.smoothness * roughness - self.entropy_coef * log_std.sum()
         with torch.no_grad():
             spread = (2 * old_log_std).exp() + (mean - old_mean).square().mean((0, 1))
             kl = (log_std - old_log_std + spread * (-2 * log_std).exp() / 2 - 0.5).sum()
+            return loss, torch.stack([value_loss, roughness, kl])
+
+    def _learn(self) -> None:
+        storage = self.storage
+        rollout = (storage.actions, self.old_means, self.advantages, storage.returns, storage.dones)
+        loss, figures = self.losses(storage.observations["actor"], storage.observations["critic"], *rollout)
+        self.optimizer.zero_grad()
+        (LOSS_SCALE * loss).backward()
+
+        with torch.no_grad():
+            kl = figures[2]
             if self.is_multi_gpu:
                 self.reduce_parameters()
                 distributed.all_reduce(kl)
@@ -154,14 +149,14 @@ class SmoothPPO(PPO):
             factor = torch.where(kl > 2 * self.desired_kl, 1 / 1.3, torch.where(kl < self.desired_kl / 2, 1.1, 1.0))
             self.rate.copy_((self.rate * factor).clamp(min=LEAST_LEARNING_RATE).minimum(self.most_rate))
             norms = [
-                torch.nn.utils.clip_grad_norm_(net.parameters(), self.max_grad_norm, foreach=True)
+                torch.nn.utils.clip_grad_norm_(net.parameters(), LOSS_SCALE * self.max_grad_norm, foreach=True)
                 for net in (self.actor, self.critic)
             ]
             # Fused Adam leaves everything as it was when this is set.
             skipped = self.optimizer.found_inf = (~(norms[0] + norms[1]).isfinite()).float()  # type: ignore[attr-defined]
             self.optimizer.step()
             self.log_std.clamp_(*map(math.log, STD_RANGE))
-            self.totals += torch.stack([value_loss, roughness, kl, skipped]).nan_to_num(0, 0, 0)
+            self.totals += torch.cat([figures, skipped[None]]).nan_to_num(0, 0, 0)
 
     def restore(self, saved: dict[str, Any]) -> None:
         self.load(saved, None, strict=True)

@@ -17,7 +17,10 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from umilegs.configs.layers import as_toml, overridden
+from umilegs.configs.robot import RobotFiles
 from umilegs.configs.settings import Settings
+from umilegs.envs.robot import Robot
+from umilegs.envs.robot_files import read_robot
 from umilegs.errors import UserError
 from umilegs.files import RUN_LOCK, read_limited, require_unused, write_atomically
 from umilegs.trajectories.episode import Episode
@@ -25,7 +28,7 @@ from umilegs.wbc.export import export_controller
 from umilegs.wbc.loading import Provenance
 from umilegs.wbc.trainer import Trainer
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 CHECKPOINT, RECORDINGS, CONTROLLER = "checkpoint.pt", "recordings.pt", "controller.onnx"
 MOST_BYTES = 16 * 2**30
 REPORT_SECONDS = 1.0
@@ -38,6 +41,7 @@ class Run:
     settings: Settings
     recorded: list[Episode] = field(default_factory=list)
     held_out: list[Episode] = field(default_factory=list)
+    robot: RobotFiles = field(default_factory=read_robot)
     ancestry: Provenance | None = None
     """That of the controller being fine-tuned, whose weights are `first_networks`."""
     first_networks: dict[str, Tensor] | None = None
@@ -80,16 +84,16 @@ def reopen(folder: Path) -> Run:
         [Episode(*(x.numpy() for x in arrays)) for arrays in recordings[part]] for part in ("recorded", "held_out")
     )
     settings = overridden(Settings(), saved["settings"], str(folder / CHECKPOINT))
-    ancestry = msgspec.convert(saved["ancestry"], Provenance | None)
-    return Run(
-        folder, settings, recorded, held_out, ancestry, None, saved["trainer"], saved["seconds"], saved["non_finite_resets"]
-    )
+    robot, ancestry = msgspec.convert(saved["robot"], RobotFiles), msgspec.convert(saved["ancestry"], Provenance | None)
+    progress = saved["trainer"], saved["seconds"], saved["non_finite_resets"]
+    return Run(folder, settings, recorded, held_out, robot, ancestry, None, *progress)
 
 
 def checkpoint(run: Run, trainer: Trainer) -> None:
     if trainer.rank == 0:
         plain = {
-            name: msgspec.to_builtins(getattr(run, name)) for name in ("settings", "ancestry", "seconds", "non_finite_resets")
+            name: msgspec.to_builtins(getattr(run, name))
+            for name in ("settings", "robot", "ancestry", "seconds", "non_finite_resets")
         }
         save(run.folder / CHECKPOINT, {"trainer": trainer.state_dict(), **plain})
 
@@ -109,7 +113,7 @@ def owning(run: Run) -> Iterator[None]:
 
 
 def begin(run: Run, device: torch.device) -> Trainer:
-    trainer = Trainer(run.settings, run.recorded, device, run.ancestry.samples if run.ancestry else 0)
+    trainer = Trainer(Robot(run.robot), run.settings, run.recorded, device, run.ancestry.samples if run.ancestry else 0)
     if run.first_networks:
         trainer.adopt(run.first_networks)
     if run.trainer_state:

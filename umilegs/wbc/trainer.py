@@ -16,6 +16,7 @@ from umilegs.envs.robot import Robot
 from umilegs.envs.task import Assignment, Outcome
 from umilegs.trajectories.episode import Episode
 from umilegs.trajectories.generator import generate_episodes
+from umilegs.wbc.controller import WholeBodyController
 from umilegs.wbc.fleet import Fleet
 from umilegs.wbc.ppo import SmoothPPO
 
@@ -36,16 +37,18 @@ def one_torch_thread() -> Iterator[None]:
 
 
 class Trainer:
-    def __init__(self, settings: Settings, recorded: list[Episode], device: torch.device, prior_samples: int = 0) -> None:
+    def __init__(
+        self, robot: Robot, settings: Settings, recorded: list[Episode], device: torch.device, prior_samples: int = 0
+    ) -> None:
         """`prior_samples` is what a controller being fine-tuned has already been through."""
         self.settings, self.device, self.prior_samples = settings, device, prior_samples
         self.rank, self.ranks = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
         torch.manual_seed(settings.seed + self.rank)
         torch.backends.cuda.matmul.allow_tf32 = True
-        self.robot, self.iteration = Robot(), 0
+        self.robot, self.iteration = robot, 0
         generated = generate_episodes(settings.motions.generated, settings.seed)
         self.motions = Motions.for_training(generated, recorded, settings.motions, settings.seed, device)
-        self.fleet = Fleet(self.robot, settings, self.motions, settings.ppo.robots)
+        self.fleet = Fleet(WholeBodyController(robot, settings.controller), settings, self.motions, settings.ppo.robots)
         self.mean_errors = torch.ones(2, device=device)
         self._assign()
         self.observations = self.fleet.restart()

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from umilegs.configs.robot import JOINTS
-from umilegs.envs.maths.algebra import cross, quat_to_matrix, turned, unit
+from umilegs.envs.ground import ground_under
+from umilegs.envs.maths.algebra import Y, Z, cross, quat_to_matrix, turned, unit
 from umilegs.envs.maths.kernel import Kernel, fold
 from umilegs.envs.physics.articulated import Factorisation, point_velocity, spatial_inertias, twists_and_bias_forces, wrench
 from umilegs.envs.physics.interface import Drive, Physique, RobotState
@@ -16,8 +17,8 @@ STUCK_RAD_S = 0.03  # Dry friction turns into damping below this speed
 
 
 class CompiledPhysics:
-    def __init__(self, robot: Robot, device: torch.device) -> None:
-        self.robot, self.dt = robot, float(robot.model.opt.timestep)
+    def __init__(self, robot: Robot, device: torch.device, is_uneven: bool = False) -> None:
+        self.robot, self.is_uneven, self.dt = robot, is_uneven, float(robot.model.opt.timestep)
         floor, self.impratio = robot.model.geom("floor"), float(robot.model.opt.impratio)
         # MuJoCo's soft contact at full impedance, from the Computation chapter of its manual.
         time_constant, impedance = float(floor.solref[0]), float(floor.solimp[1])
@@ -100,19 +101,24 @@ class CompiledPhysics:
         twists: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """Add the floor's forces to `whitened` by projected Gauss-Seidel, starting from the last substep's."""
-        robot, up_b = self.robot, base_to_world[2]
-        height = state.base_pos_w[2] + foot_pos_b @ up_b - robot.foot_radius
-        point_b = foot_pos_b - (robot.foot_radius + height / 2)[:, None] * up_b
+        robot, foot_pos_w = self.robot, state.base_pos_w + foot_pos_b @ base_to_world.T
+        ground_m, normal_w = ground_under(physique.bumps_w, foot_pos_w) if self.is_uneven else (torch.zeros(4), Z.expand(4, 3))
+        # Each contact's two tangents and its normal, as rows. On a level floor they fold away.
+        along_w = unit(cross(Y, normal_w))
+        axes_w = torch.stack([along_w, cross(normal_w, along_w), normal_w], 1)
+        axes_b = (axes_w[..., None] * base_to_world).sum(-2)
+        height = (foot_pos_w[:, 2] - ground_m) * normal_w[:, 2] - robot.foot_radius
+        point_b = foot_pos_b - (robot.foot_radius + height / 2)[:, None] * axes_b[:, 2]
         rows = torch.stack([
-            factors.whiten({link: wrench(point, base_to_world)}, torch.zeros(JOINTS))
-            for link, point in zip(robot.foot_links, point_b, strict=True)
+            factors.whiten({link: wrench(point, axes)}, torch.zeros(JOINTS))
+            for link, point, axes in zip(robot.foot_links, point_b, axes_b, strict=True)
         ])  # fmt: skip
         velocity_w = point_velocity(twists[torch.tensor(robot.foot_links)], point_b) @ base_to_world.T + state.base_vel_w
-        wanted = -self.contact_damping * velocity_w - self.contact_stiffness * height[:, None] * torch.eye(3)[2]
+        wanted = -self.contact_damping * (axes_w * velocity_w[:, None]).sum(-1) - self.contact_stiffness * height[:, None] * Z
         softness = self.contact_softness[:, None] / torch.tensor([self.impratio, self.impratio, 1])
         step = torch.where(height[:, None] < 0, 1 / (rows.square().sum(-1) + softness), 0.0)
 
-        warm_start = torch.where(height[:, None] < 0, state.foot_force_w, 0.0)
+        warm_start = torch.where(height[:, None] < 0, (axes_w * state.foot_force_w[:, None]).sum(-1), 0.0)
         whitened = whitened + warm_start.flatten() @ rows.flatten(0, 1)
         forces = list(warm_start)
         for foot in list(range(4)) * CONTACT_SWEEPS:
@@ -124,4 +130,4 @@ class CompiledPhysics:
             grip = grip * (physique.floor_friction * normal * (grip @ grip + 1e-12).rsqrt()).clamp(max=1)
             whitened = whitened + (grip - old[:2]) @ row[:2]
             forces[foot] = torch.cat([grip, normal[None]])
-        return whitened, torch.stack(forces)
+        return whitened, (axes_w * torch.stack(forces)[..., None]).sum(1)

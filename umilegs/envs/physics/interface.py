@@ -4,11 +4,9 @@ from typing import Protocol
 
 from torch import Tensor
 
-from umilegs.configs.robot import JOINTS
+from umilegs.configs.robot import JOINTS, SUBSTEPS
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.robot import LINKS
-
-SUBSTEPS = 4
 
 
 class RobotState(Record):
@@ -33,6 +31,7 @@ class Physique(Record):
     base_com: Tensor = shaped(3)
     hand_com: Tensor = shaped(3)
     floor_friction: Tensor = shaped()
+    bumps_w: Tensor = shaped(3)  # Where the tallest bump's top is. At a height of zero the floor is level
 
 
 class Drive(Record):

@@ -8,9 +8,29 @@ import torch
 from mujoco.batch import Batch
 from torch import Tensor
 
+from umilegs.configs.robot import SUBSTEPS
+from umilegs.envs.ground import DEPTH_M, TILE_M, tile_points, tile_pos_w
 from umilegs.envs.maths.record import padded
-from umilegs.envs.physics.interface import SUBSTEPS, Drive, Physique, RobotState
+from umilegs.envs.physics.interface import Drive, Physique, RobotState
 from umilegs.envs.robot import Robot
+from umilegs.envs.robot_files import spec_of
+
+BUMPS_GEOM, BUMPS_CONTACT = 1, 2
+
+
+def model_with_bumps(robot: Robot) -> mujoco.MjModel:
+    """With a tile of bumps that only the feet meet. Whoever steps it keeps the tile under the robot."""
+    spec, heights_m = spec_of(robot.files), tile_points()[..., 2]
+    rows, columns = heights_m.shape
+    size = (TILE_M, TILE_M, float(heights_m.max() - heights_m.min()), DEPTH_M)
+    spec.add_hfield(name="bumps", nrow=rows, ncol=columns, size=size, userdata=heights_m.flatten().tolist())
+    spec.worldbody.add_geom(
+        name="bumps", type=mujoco.mjtGeom.mjGEOM_HFIELD, hfieldname="bumps", pos=(0, 0, -1), contype=BUMPS_CONTACT, conaffinity=0
+    )
+    for foot in robot.config.feet:
+        spec.geom(foot).conaffinity |= BUMPS_CONTACT
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE  # Its boxes would stay where the tile first was
+    return spec.compile()
 
 
 def write_physique(robot: Robot, physique: Physique, field: Any) -> None:
@@ -27,8 +47,9 @@ def write_physique(robot: Robot, physique: Physique, field: Any) -> None:
 
 
 class MujocoPhysics:
-    def __init__(self, robot: Robot, robots: int) -> None:
-        self.robot, self.batch = robot, Batch(robot.model, robots, torch.get_num_threads())
+    def __init__(self, robot: Robot, robots: int, is_uneven: bool = False) -> None:
+        self.robot, self.is_uneven = robot, is_uneven
+        self.batch = Batch(model_with_bumps(robot) if is_uneven else robot.model, robots, torch.get_num_threads())
         log = mujoco.MjLogConfig.get()
         log.logto_file = log.logto_console = False  # Blow-ups are counted instead
         log.set()
@@ -40,6 +61,8 @@ class MujocoPhysics:
         batch, robot = self.batch, self.robot
         self._adopt(physique.cpu())
         state, drive = RobotState.unpack(state_rows.cpu().clone()), Drive.unpack(drive_rows.cpu())
+        if self.is_uneven:
+            batch.expand("geom_pos")[:, BUMPS_GEOM] = tile_pos_w(Physique.unpack(self.physique).bumps_w, state.base_pos_w)
         batch.qpos = torch.cat([state.base_pos_w, state.base_quat_w, state.joint_pos], 1)
         batch.qvel = torch.cat([state.base_vel_w, state.base_spin_b, state.joint_vel], 1)
         batch.qacc_warmstart = 0  # The state is all there is, so a resumed run repeats exactly
@@ -51,8 +74,7 @@ class MujocoPhysics:
         for substep in range(SUBSTEPS):
             batch.ctrl[:, robot.actuator_ids] = drive.joint_targets[:, substep]
             batch.step()
-        # A contact's frame on a level floor is (z, y, -x).
-        foot_force_w = np.stack([batch.sensor(foot).data[:, ::-1] * [-1, 1, 1] for foot in robot.config.feet], 1)
+        foot_force_w = np.stack([batch.sensor(foot).data for foot in robot.config.feet], 1)
         rows = np.hstack([batch.qpos, batch.qvel, batch.actuator_force[:, robot.actuator_ids], foot_force_w.reshape(-1, 12)])
         rows[batch.warning.sum((1, 2)) > warnings_before] = np.nan  # MuJoCo hides a blow-up by resetting the robot
         return padded(torch.from_numpy(rows).float()).to(state_rows.device)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from umilegs.configs.robot import TICK_S, read_robot_config
+from umilegs.configs.robot import TICK_S
 from umilegs.configs.runtime import SafetySettings
 from umilegs.manipulation.tasks.catalogue import GOAL, THING
 from umilegs.manipulation.tasks.gripper import FINGERS, HOLDER
@@ -83,7 +83,7 @@ class Floating:
 
 class Legged:
     def __init__(self, model: mujoco.MjModel, controller: Controller, localiser: str, seed: int) -> None:
-        config = read_robot_config(controller.description.robot)
+        config = controller.description.robot.config
         config = replace(config, may_touch=[*config.may_touch, *FINGERS, THING, GOAL])
         self.robot, self.loop = ready_loop(controller, localiser, seed, LIMITS, model, config)
         self.data, self.pilot = self.robot.data, self.loop.pilot

@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 
+from umilegs.configs.robot import RobotFiles
 from umilegs.sim2real.simulation.scenery import furnish, furnished
 from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, OPEN_WIDTH_M
 
@@ -35,7 +36,7 @@ def add_fingers(spec: mujoco.MjSpec, hand: mujoco.MjsBody) -> mujoco.MjSpec:
     return spec
 
 
-def on_legs(robot: str) -> mujoco.MjSpec:
+def on_legs(robot: RobotFiles) -> mujoco.MjSpec:
     spec = furnished(robot)
     stand_in = spec.geom("fingers")
     stand_in.contype, stand_in.conaffinity, stand_in.rgba = 0, 0, (0, 0, 0, 0)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from umilegs.configs.robot import JOINTS, LEGS, read_robot_config
+from umilegs.configs.robot import JOINTS, LEGS
 from umilegs.configs.runtime import Calibration, RunSettings
 from umilegs.errors import UserError
 from umilegs.sim2real.localisers.feed import Fix
@@ -71,7 +71,7 @@ class Pilot:
             settings.safety,
         )
         self.tell: Callable[[str], None] = print
-        kind, lying = settings.localiser.kind, read_robot_config(controller.description.robot).lying_pose
+        kind, lying = settings.localiser.kind, controller.description.robot.config.lying_pose
         self.locator = Locator(getattr(calibration, kind), "y" if kind == "iphone" else settings.localiser.up, self.limits)
         self.guard, self.lying_pose = (
             Guard(controller.description, self.limits),

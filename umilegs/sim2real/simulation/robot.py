@@ -56,12 +56,8 @@ class SimulatedRobot:
         self.motor_ids = np.array([model.actuator(name).id for name in joint_names])
         self.has_fingers = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_ACTUATOR, "gripper") >= 0
         self.harmless, self.tool = harmless_geoms(model, config), self.data.site("tool")
-        self.sensor_ids = np.concatenate(
-            [
-                model.sensor(name).adr + np.arange(3 if name in ("gyro", "accel") else 1)
-                for name in ("gyro", "accel", *config.feet)
-            ]
-        )
+        axes = {"gyro": [0, 1, 2], "accel": [0, 1, 2]} | {foot: [2] for foot in config.feet}
+        self.sensor_ids = np.concatenate([model.sensor(name).adr + read for name, read in axes.items()])
         sdk = [config.arm.get(name) for name in joint_names]
         limits = [(arm.lower, arm.upper, arm.slew_rad_s * STEP_S) if arm else (-np.inf, np.inf, np.inf) for arm in sdk]
         self.lowest, self.highest, self.reach = np.array(limits).T
@@ -86,14 +82,12 @@ class SimulatedRobot:
     def time_s(self) -> float:
         return self.steps * STEP_S
 
-    def place(self, xy_w: ArrayLike, yaw: float, held: Command) -> tuple[Samples, Samples]:
+    def place(self, xy_w: ArrayLike, yaw: float, held: Command, ground_m: float = 0) -> tuple[Samples, Samples]:
         """Set down with its joints at the targets, and left to settle. The time is then zero."""
-        model, data = self.model, self.data
+        data = self.data
         data.qpos[:7], data.qpos[self.qpos_ids] = np.r_[xy_w, 0, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)], held.targets
         data.qvel[:] = 0
-        mujoco.mj_kinematics(model, data)
-        data.qpos[2] = max(model.geom(foot).size[0] - data.geom(foot).xpos[2] for foot in self.config.feet)
-        mujoco.mj_forward(model, data)
+        self.rest_lowest_foot_at(ground_m)
         self._in_flight.clear()
         self._widths_in_flight.clear()
         self.motor_targets, self.width_m, self.wanted_width_m = held.targets.copy(), held.width_m, held.width_m
@@ -101,6 +95,12 @@ class SimulatedRobot:
         self.steps = -round(REMEMBERED_S / STEP_S)
         legs, arm = self.advance(-self.steps)
         return legs[-STEPS_PER_TICK:], arm[-STEPS_PER_TICK:]
+
+    def rest_lowest_foot_at(self, height_m: float) -> None:
+        model, data = self.model, self.data
+        mujoco.mj_kinematics(model, data)
+        data.qpos[2] += height_m + max(model.geom(foot).size[0] - data.geom(foot).xpos[2] for foot in self.config.feet)
+        mujoco.mj_forward(model, data)
 
     def send(self, command: Command, joints: slice = slice(JOINTS)) -> None:
         """Each motor gets its part after its own delay."""

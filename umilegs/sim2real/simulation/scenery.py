@@ -6,7 +6,8 @@ from collections.abc import Callable
 import mujoco
 import numpy as np
 
-from umilegs.configs.robot import model_path
+from umilegs.configs.robot import RobotFiles
+from umilegs.envs.robot_files import spec_of
 from umilegs.sim2real.drivers.camera import PERIOD_S, Camera
 from umilegs.sim2real.simulation.rendering import Eye
 from umilegs.trajectories.episode import Image
@@ -34,8 +35,8 @@ def furnish(spec: mujoco.MjSpec, hand: mujoco.MjsBody) -> mujoco.MjSpec:
     return spec
 
 
-def furnished(robot: str) -> mujoco.MjSpec:
-    spec = mujoco.MjSpec.from_file(str(model_path(robot)))
+def furnished(robot: RobotFiles) -> mujoco.MjSpec:
+    spec = spec_of(robot)
     hand = spec.site("tool").parent
     for geom in spec.geoms:
         geom.rgba = geom.rgba if geom.parent.name == "world" else DARK if geom.name.endswith(("foot", "calf", "lidar")) else LIGHT

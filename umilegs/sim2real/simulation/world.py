@@ -8,8 +8,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from umilegs.configs.robot import ARM, JOINTS, LEGS, RobotConfig, model_path, read_robot_config
+from umilegs.configs.robot import ARM, JOINTS, LEGS, RobotConfig, RobotFiles
 from umilegs.configs.runtime import Calibration, LocaliserSettings, RunSettings, SafetySettings
+from umilegs.envs.robot_files import spec_of
 from umilegs.sim2real.drivers.camera import Camera
 from umilegs.sim2real.localisers.feed import PoseFeed
 from umilegs.sim2real.runtime.loop import Loop
@@ -26,7 +27,7 @@ JOINT_DAMPING, JOINT_FRICTION_N_M = 0.1, 0.05
 
 
 def lying_robot(
-    name: str,
+    files: RobotFiles,
     names: Sequence[str],
     truth: Calibration,
     seed: int,
@@ -34,8 +35,7 @@ def lying_robot(
     config: RobotConfig | None = None,
 ) -> SimulatedRobot:
     """Slack on the floor, as it is switched on. `truth` gives the delays that it really has."""
-    model = model or mujoco.MjModel.from_xml_path(str(model_path(name)))
-    config = config or read_robot_config(name)
+    model, config = model or spec_of(files).compile(), config or files.config
     delays_s = [truth.joint_delay_ms.get(joint, 1000 * USUAL_MOTOR_DELAY_S) / 1000 for joint in names]
     robot = SimulatedRobot(model, config, names, np.random.default_rng(seed), delays_s, truth.gripper_delay_ms / 1000)
     model.dof_damping[robot.qvel_ids], model.dof_frictionloss[robot.qvel_ids] = JOINT_DAMPING, JOINT_FRICTION_N_M

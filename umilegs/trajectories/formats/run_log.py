@@ -15,6 +15,7 @@ import numpy as np
 from mcap.stream_reader import StreamReader
 
 from umilegs.configs.reading import Reading
+from umilegs.configs.robot import RobotFiles
 from umilegs.configs.runtime import Calibration, RunSettings
 from umilegs.errors import UserError
 from umilegs.trajectories.episode import Floats, Images
@@ -22,14 +23,14 @@ from umilegs.trajectories.formats.archive import require_within
 from umilegs.trajectories.images import as_umi_sees, decode_picture
 from umilegs.trajectories.recording import MOST_BYTES, Recording, as_episode, blaming
 
-LOG_FORMAT = 1
+LOG_FORMAT = 2
 TAKEN_OVER, SHORTEST_TAKEOVER_TICKS = "taken over", 25
 Numbers = list[float]
 
 
 class Header(msgspec.Struct, kw_only=True):
     format: int = LOG_FORMAT
-    robot: str
+    robot: RobotFiles
     joint_names: list[str]
     controller: str
     settings: dict[str, Any]
