@@ -30,8 +30,9 @@ from umilegs.trajectories.poses import from_row, heading_of
 UMILEGS = [sys.executable, "-m", "umilegs"]
 BARE_TIMER = """
 import json, sys, time, numpy
-from umilegs.sim2real.runtime.loop import caught_signals, punctual
-with caught_signals() as signals, punctual():
+from umilegs.cli.signals import EVERY_STOP, caught
+from umilegs.sim2real.runtime.loop import punctual
+with caught(EVERY_STOP) as signals, punctual():
     due, late = time.monotonic(), []
     while not signals:
         time.sleep(max((due := due + 0.02) - time.monotonic(), 0))

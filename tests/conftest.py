@@ -1,6 +1,5 @@
 import json
 import os
-import socket
 import sys
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import torch._dynamo  # Triton crashes if it is first imported after OpenGL, sin
 
 from umilegs.cli.main import main
 from umilegs.envs.robot import Robot
+from umilegs.sim2real.drill.killed_loop import free_port
 
 
 @pytest.fixture(autouse=True)
@@ -33,15 +33,13 @@ def outside_data():
 def torchrun(monkeypatch):
     """The command that starts two ranks, on loopback only."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     return [
         sys.executable,
         "-m",
         "torch.distributed.run",
         "--nproc-per-node=2",
         "--master-addr=127.0.0.1",
-        f"--master-port={port}",
+        f"--master-port={free_port()}",
     ]
 
 

@@ -83,3 +83,13 @@ def test_the_urdf_is_the_same_robot(umilegs_json, robot):
     assert theirs.body("link6").cinert[9] and theirs.model.body_inertia[1:].sum() == pytest.approx(robot.model.body_inertia.sum())
     assert theirs.body("base").subtree_com == pytest.approx(ours.body("base").subtree_com, abs=1e-6)
     assert np.sort(theirs.geom_xpos, 0) == pytest.approx(np.sort(ours.geom_xpos[1:], 0), abs=1e-6)
+
+
+def test_a_released_checkpoint_is_checked_in_both_engines_and_runs_under_the_runtime(umilegs_json, outside_data):
+    model = outside_data / "umi-on-legs-checkpoints/cup/ours-real/model.pt"
+    umilegs_json("import", model, "--out", "it.onnx", "--position-scale", 3)
+    plan = ("--data", outside_data / "umi-golden/dataset_plan.pkl")
+    flown = umilegs_json(
+        "run", "--sim", "--lock-step", "--auto", "--controller", "it.onnx", *plan, "--episode", 2, "--surface-height", 0.2
+    )
+    assert flown["position_cm"] < 2.5

@@ -22,6 +22,7 @@ from takes import as_text, reach, table_of
 
 import umilegs
 from umilegs.configs.runtime import LocaliserSettings
+from umilegs.sim2real.drill.killed_loop import free_port
 from umilegs.sim2real.drivers import arx5
 from umilegs.sim2real.drivers.arm_link import ArmServer, RemoteArm
 from umilegs.sim2real.localisers import iphone, natnet
@@ -32,11 +33,6 @@ from umilegs.trajectories.formats.run_log import read_log
 pytestmark = pytest.mark.usefixtures("elsewhere")
 needs_dds = pytest.mark.skipif(not importlib.util.find_spec("cyclonedds"), reason="the extra `robot` is not installed")
 POSE = np.array([1, 2, 3, 0.5, 0.1, -0.7, 0.5])
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 @contextlib.contextmanager

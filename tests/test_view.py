@@ -1,23 +1,28 @@
-import socket
+import io
+import re
+import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
 import pytest
+from playwright.sync_api import expect, sync_playwright
 from takes import as_text, reach, table_of
 
 import umilegs
 from umilegs.cli.viewer import Viewer
+from umilegs.sim2real.drill.killed_loop import free_port
 from umilegs.sim2real.simulation.shows import Simulation
 
 pytestmark = pytest.mark.usefixtures("elsewhere")
 
 
 def test_the_robot_walks_after_the_handle_and_rides_out_a_shove():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     viewer = Viewer(
-        lambda _, localiser: Simulation(umilegs.load_controller(), localiser, None), ["bundled"], "iphone", port, True
+        lambda _, localiser: Simulation(umilegs.load_controller(), localiser, None), ["bundled"], "iphone", free_port(), True
     )
     try:
         viewer.handle.position = goal_w = np.array([1.8, 0.5, 0.2])
@@ -29,6 +34,29 @@ def test_the_robot_walks_after_the_handle_and_rides_out_a_shove():
         assert viewer.server.get_host() == "127.0.0.1" and viewer.parts[1].position[0] > 0.9
     finally:
         viewer.server.stop()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
+def test_a_browser_shows_the_robot_and_its_buttons_reach_the_simulation():
+    Path("take.csv").write_text(as_text(table_of(reach())))
+    command = [sys.executable, "-m", "umilegs", "view", "--data", "take.csv", "--port", str(port := free_port())]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, sync_playwright() as playwright:
+        try:
+            assert any(f"Open http://127.0.0.1:{port}" in line for line in server.stdout)
+            software = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=software)
+            page, asked = browser.new_page(viewport={"width": 900, "height": 450}), []
+            page.on("request", lambda request: asked.append(request.url))
+            page.goto(f"http://127.0.0.1:{port}", timeout=120_000)
+            expect(state := page.locator("textarea").first).to_have_value(re.compile("finished"), timeout=120_000)
+            scene = PIL.Image.open(io.BytesIO(page.screenshot(timeout=120_000))).convert("RGB").crop((0, 0, 550, 450))
+            red, green, blue = np.asarray(scene, int).transpose(2, 0, 1)
+            assert (red + green + blue < 250).sum() > 500  # Its dark calves and rods, on a white page
+            page.get_by_role("button", name="Start again").click(timeout=120_000)
+            expect(state).to_have_value("tracking", timeout=120_000)
+            assert not [url for url in asked if url.startswith("http") and not url.startswith(f"http://127.0.0.1:{port}")]
+        finally:
+            server.send_signal(signal.SIGINT)
 
 
 def test_a_recording_and_a_log_are_filmed(umilegs_json):

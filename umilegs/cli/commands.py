@@ -1,5 +1,6 @@
 """Every command and its options."""
 
+import argparse
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,12 @@ DATA_HELP = (
     "A UMI plan or zarr, a UMI-on-Legs pickle, a LeRobot folder, a Stick recording, an ARKit log, TUM text, CSV, "
     "or a folder of them."
 )
+SIMULATING = {"mujoco": "sim", "imagecodecs": "data", "numcodecs": "data", "pyarrow": "data"}
+
+
+class ChecksALog(argparse.Action):
+    def __call__(self, parser: Any, options: argparse.Namespace, path: Any, name: str | None = None) -> None:
+        options.log, options.module, options.exits_by_verdict = path, "check_log", False
 
 
 def add_group(commands: Any, name: str, summary: str) -> Any:
@@ -88,7 +95,7 @@ def add_data_commands(commands: Any) -> None:
 
 
 def add_controller_commands(commands: Any) -> None:
-    train = add_command(commands, "train", "Train a whole-body controller, export it and check it.")
+    train = add_command(commands, "train", "Train a whole-body controller, export it and check it.", sapien="physx")
     train.usage = "%(prog)s [options]"
     train.add_argument("--data", type=Path, metavar="PATH", help=f"{DATA_HELP} A fifth is held out for the check.")
     train.add_argument("--out", type=Path, metavar="DIR", help="The run's folder. [runs/DATE-TIME; with --resume, the latest]")
@@ -101,10 +108,14 @@ def add_controller_commands(commands: Any) -> None:
         "--config", type=Path, metavar="FILE", help="TOML settings. They override the recipe; options override both."
     )
 
-    check = add_command(commands, "check", "Replay a controller in MuJoCo and say whether it passes. Exits with 1 if not.")
+    check = add_command(
+        commands, "check", "Replay a controller in MuJoCo and say whether it passes.", fails="if not", sapien="physx"
+    )
     check.add_argument("controller", nargs="?", metavar="CONTROLLER", help="A controller.onnx. [bundled]")
     check.add_argument("--data", type=Path, metavar="PATH", help=f"{DATA_HELP} [generated motions]")
-    check.add_argument("--log", type=Path, metavar="FILE", help="Instead, replay this run's commands and plot the gap.")
+    check.add_argument(
+        "--log", type=Path, action=ChecksALog, metavar="FILE", help="Instead, replay this run's commands and plot the gap."
+    )
     check.add_argument("--report", type=Path, metavar="FILE", help="Where the HTML report goes. [./NAME-check.html]")
     check.add_argument(
         "--backend", choices=("mujoco", "physx"), default="mujoco", help="With physx, Isaac Gym's engine judges it too. [mujoco]"
@@ -130,7 +141,7 @@ def add_controller_commands(commands: Any) -> None:
     exported.add_argument("out", type=Path, metavar="FILE", help="NAME.urdf, or NAME.xml for an MJCF and its config.")
     add_robot(exported)
 
-    bench = add_command(commands, "bench", "Measure speed beside the best peer, in one run.")
+    bench = add_command(commands, "bench", "Measure speed beside the best peer, in one run.", timm="policy", diffusers="policy")
     bench.add_argument("what", choices=("physics", "training", "controller", "bridge", "policy"))
     bench.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     bench.add_argument("--robots", type=whole_number(16, 2**18), metavar="N", help="[the recipe's]")
@@ -139,7 +150,7 @@ def add_controller_commands(commands: Any) -> None:
 
 def add_robot_commands(commands: Any) -> None:
     run = add_command(
-        commands, "run", "Run the robot, or a simulated one. Exits with 1 unless it ends lying down.", extra="robot"
+        commands, "run", "Run the robot, or a simulated one.", extra="robot", fails="unless it ends lying down", **SIMULATING
     )
     run.usage = "%(prog)s (--sim | --interface NAME) [options]"
     source = run.add_argument_group("targets, if not from the keyboard or the sticks").add_mutually_exclusive_group()
@@ -174,7 +185,7 @@ def add_robot_commands(commands: Any) -> None:
     add_settings(run, RunSettings, "the robot")
 
     served = add_command(
-        commands, "sim-robot", "Serve a simulated robot over the real protocols, on loopback.", "sim_robot", "robot"
+        commands, "sim-robot", "Serve a simulated robot over the real protocols, on loopback.", "sim_robot", "robot", **SIMULATING
     )
     served.add_argument("--domain", type=whole_number(1, 230), default=SIMULATED_DOMAIN, metavar="N", help="Of DDS. [1]")
     served.add_argument("--port", type=whole_number(1, 65534), metavar="N", help="The localiser's. [5555 or 1510]")
@@ -188,7 +199,12 @@ def add_robot_commands(commands: Any) -> None:
         )
 
     drill = add_command(
-        commands, "drill", "Inject each fault into a simulated robot. Exits with 1 unless all end safely.", extra="sim"
+        commands,
+        "drill",
+        "Inject each fault into a simulated robot.",
+        extra="sim",
+        fails="unless all end safely",
+        cyclonedds="robot",
     )
     drill.add_argument("--only", nargs="+", metavar="FAULT", help="Just these.")
     for each in (run, served, drill):
@@ -217,7 +233,7 @@ def add_robot_commands(commands: Any) -> None:
     calibrate.add_argument(
         "--gains", nargs=2, type=number(0.01, 1000), metavar=("KP", "KD"), help="That a joint log was made with."
     )
-    doctor = add_command(commands, "doctor", "Check this installation, and name each fix. Exits with 1 if something is broken.")
+    doctor = add_command(commands, "doctor", "Check this installation, and name each fix.", fails="if something is broken")
     doctor.add_argument("--config", type=Path, metavar="FILE", help="A robot's settings for `run`. Its devices are checked too.")
     keys = add_command(commands, "keys", "Make the pair of key files that the bridge needs off loopback.")
     keys.add_argument("folder", type=Path, metavar="DIR", help="A new folder.")

@@ -14,15 +14,11 @@ from umilegs.cli.commands import build_parser
 from umilegs.errors import UserError, printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-ROBOT_LACKS = {"imagecodecs": "data", "numcodecs": "data", "pyarrow": "data", "mujoco": "sim"}
-EXTRA_OF = {"timm": "policy", "diffusers": "policy", "cyclonedds": "robot", "sapien": "physx"}
 
 
 def run(arguments: Sequence[str]) -> tuple[Any, int]:
     """The command's result, and the exit status."""
     options: argparse.Namespace = build_parser().parse_args(arguments)
-    if options.command == "check" and options.log:
-        options.module = "check_log"
     if rank := os.environ.get("LOCAL_RANK"):  # Under torchrun. Dr.Jit takes the first GPU that it sees when imported
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         os.environ["CUDA_VISIBLE_DEVICES"] = rank if visible is None else "".join(visible.split(",")[int(rank) :][:1])
@@ -30,13 +26,12 @@ def run(arguments: Sequence[str]) -> tuple[Any, int]:
         with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
             result = importlib.import_module(f"umilegs.cli.{options.module}").run(options)
     except ModuleNotFoundError as missing:
-        package = str(missing.name).partition(".")[0]
-        extra = EXTRA_OF.get(package, ROBOT_LACKS.get(package, "robot") if options.extra == "robot" else options.extra)
+        extra = options.other_extras.get(str(missing.name).partition(".")[0], options.extra)
         install = f"pip install '.[{extra}]' in a clone of umilegs"
         raise UserError(f"`{options.command}` needs {missing.name}, which is in the extra `{extra}`. Run: {install}.") from None
     except OSError as error:
         raise UserError(f"{error}. Check the path, its permissions and the free space.") from None
-    return result, FAILED if options.command != "train" and result and not result.get("passed", True) else 0
+    return result, FAILED if options.exits_by_verdict and not result["passed"] else 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

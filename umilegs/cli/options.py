@@ -48,10 +48,19 @@ def number(least: float, most: float) -> Callable[[str], float]:
     return parse
 
 
-def add_command(commands: Any, name: str, summary: str, module: str | None = None, extra: str = "train") -> Parser:
-    """`module` under cli/ runs it, and needs the packages of `extra`."""
+def add_command(
+    commands: Any,
+    name: str,
+    summary: str,
+    module: str | None = None,
+    extra: str = "train",
+    fails: str | None = None,
+    **other_extras: str,
+) -> Parser:
+    """`module` under cli/ runs it, with the packages of `extra`. Some options need a package of one of `other_extras`."""
+    summary += f" Exits with 1 {fails}." if fails else ""
     added: Parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-    added.set_defaults(module=module or name, extra=extra)
+    added.set_defaults(module=module or name, extra=extra, other_extras=other_extras, exits_by_verdict=bool(fails))
     added.add_argument("--json", action="store_true", help="Print one JSON object, and nothing else, on standard output.")
     return added
 

@@ -10,8 +10,9 @@ import msgspec
 import numpy as np
 
 from umilegs.cli.options import given_settings
-from umilegs.cli.processes import ranks, stop_signals, torch_device
+from umilegs.cli.processes import ranks, torch_device
 from umilegs.cli.recordings import reading_of, tell_notes
+from umilegs.cli.signals import INTERRUPTS, caught
 from umilegs.configs.layers import overridden, with_file
 from umilegs.configs.policy import PolicySettings
 from umilegs.errors import UserError
@@ -84,7 +85,7 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
             file=sys.stderr,
         )
 
-    with ranks(device), stop_signals() as interrupted:
+    with ranks(device), caught(INTERRUPTS) as interrupts:
         started_s = kept_s = shown_s = time.monotonic()
         for loss in trainer.losses():
             recent.append(loss)
@@ -96,14 +97,14 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
                         file=sys.stderr,
                     )
                 shown_s, recent = now_s, []
-            if interrupted():
+            if interrupts:
                 break
             if not rank and now_s - kept_s > settings.checkpoint_seconds:
                 keep()
                 kept_s = time.monotonic()
         if not rank:
             keep()
-        if interrupted():
+        if interrupts:
             raise KeyboardInterrupt("stopped, with nothing lost. Go on by adding --resume.")
     if rank:
         return None

@@ -1,10 +1,8 @@
-"""What long commands share: a device, ranks under torchrun, and signals that let a step finish."""
+"""What long commands share: a device, and ranks under torchrun."""
 
 import contextlib
 import os
-import signal
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 import torch.distributed as distributed
@@ -26,15 +24,3 @@ def ranks(device: torch.device) -> Iterator[None]:
             stack.callback(distributed.destroy_process_group)
             distributed.barrier()  # Every rank has seen the run's folder as it was
         yield
-
-
-@contextlib.contextmanager
-def stop_signals() -> Iterator[Callable[[], bool]]:
-    """Ctrl-C and SIGTERM let the iteration finish, so that nothing is lost."""
-    stop = threading.Event()
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield stop.is_set
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -13,6 +13,7 @@ import numpy as np
 
 from umilegs.cli.options import given_settings
 from umilegs.cli.recordings import chosen_episode
+from umilegs.cli.signals import EVERY_STOP, caught
 from umilegs.configs.layers import overridden, with_file
 from umilegs.configs.runtime import LOOPBACK, Calibration, RunSettings
 from umilegs.errors import UserError
@@ -20,7 +21,7 @@ from umilegs.files import require_free
 from umilegs.sim2real.bridge.client import Bridge
 from umilegs.sim2real.bridge.keys import endpoint, read_keys
 from umilegs.sim2real.runtime.logbook import Logbook
-from umilegs.sim2real.runtime.loop import Loop, caught_signals, punctual
+from umilegs.sim2real.runtime.loop import Loop, punctual
 from umilegs.sim2real.runtime.operator import Operator, keyboard
 from umilegs.sim2real.runtime.pilot import SLACK, Pilot, State
 from umilegs.sim2real.runtime.rig import Rig, hardware
@@ -111,7 +112,7 @@ def printer() -> Iterator[Callable[[str], None]]:
 def fly(loop: Loop, plays: int | None) -> dict[str, Any]:
     pilot, errors, tracked = loop.pilot, np.zeros(2), 0
     unattended = Unattended(loop, plays) if plays else None
-    with caught_signals() as signals, loop:
+    with caught(EVERY_STOP) as signals, loop:
         while not (signals or (loop.is_quitting and pilot.state in SLACK)):
             loop.tick()
             if unattended:

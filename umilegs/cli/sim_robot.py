@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from umilegs.cli.signals import EVERY_STOP, caught
 from umilegs.configs.layers import with_file
 from umilegs.files import require_free, write_atomically
 from umilegs.sim2real.localisers.feed import USUAL_PORTS
-from umilegs.sim2real.runtime.loop import caught_signals, punctual
+from umilegs.sim2real.runtime.loop import punctual
 from umilegs.sim2real.simulation.localiser import MARKERS, SIMULATED_CALIBRATION, SimulatedLocaliser
 from umilegs.sim2real.simulation.robot import STEPS_PER_TICK
 from umilegs.sim2real.simulation.served import ServedRobot
@@ -28,7 +29,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         options.port or USUAL_PORTS[kind],
     )
     localiser, rows, noted = SimulatedLocaliser(robot, kind, getattr(truth, kind) or MARKERS), [], 0
-    with ServedRobot(robot, localiser, options.domain, port) as served, caught_signals() as signals, punctual():
+    with ServedRobot(robot, localiser, options.domain, port) as served, caught(EVERY_STOP) as signals, punctual():
         reach = f"--interface lo --domain {options.domain} --localiser.kind {kind} --localiser.port {port}"
         print(
             f"Ready for: umilegs run {reach} --localiser.address 127.0.0.1 --localiser.peer 127.0.0.1",

@@ -11,7 +11,6 @@ from typing import Any
 
 from rich.console import Console
 from rich.progress import track
-from scipy.stats import binomtest
 
 from umilegs.configs.robot import TICK_S
 from umilegs.errors import UserError
@@ -20,6 +19,7 @@ from umilegs.manipulation.tasks.trials import SCRIPTED, Conditions, learned, pla
 from umilegs.manipulation.tasks.verifiers import AskModel, AskOperator, Verifier
 from umilegs.sim2real.simulation.rendering import TICKS_A_FRAME
 from umilegs.trajectories.images import require_film_name, write_film
+from umilegs.wbc.figures import wilson_percent
 from umilegs.wbc.loading import named_controller
 from umilegs.workers import worker_pool
 
@@ -58,7 +58,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         print(f"Video: {video}")
     failures = Counter(result.failures[0] for result in results if result.failures[0])
     successes, final = options.trials - failures.total(), sum(result.failures[-1] is None for result in results)
-    low, high = (round(100 * float(end), 1) for end in binomtest(successes, options.trials).proportion_ci(method="wilson"))
+    low, high = (round(end, 1) for end in wilson_percent(successes, options.trials))
     for failure, count in failures.most_common():
         print(f"{count} failed: {failure}")
     retried = f", and {final} after up to {options.retries} retries" if options.retries else ""

@@ -15,8 +15,9 @@ from rich.progress import BarColumn, Progress, TextColumn
 from umilegs.cli.check import check_and_report
 from umilegs.cli.hardware import choose_device, with_usable_backend
 from umilegs.cli.options import given_settings
-from umilegs.cli.processes import ranks, stop_signals
+from umilegs.cli.processes import ranks
 from umilegs.cli.recordings import motions_in
+from umilegs.cli.signals import INTERRUPTS, caught
 from umilegs.configs.layers import overridden, read_changes, with_file
 from umilegs.configs.recipes import default_recipe, fine_tuning, recipe_settings, require_consistent
 from umilegs.configs.runtime import Calibration
@@ -138,9 +139,9 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
             f"Training in {run.folder}: {run.settings.ppo.robots} robots, {run.settings.backend} physics, {device.type}."
         )
         trainer = runs.begin(run, device)
-        with stop_signals() as interrupted, progress_bar(console) as show:
-            runs.train(run, trainer, show, interrupted)
-        if interrupted():
+        with caught(INTERRUPTS) as interrupts, progress_bar(console) as show:
+            runs.train(run, trainer, show, lambda: bool(interrupts))
+        if interrupts:
             raise KeyboardInterrupt(
                 f"stopped, with nothing lost. Go on with: umilegs train --resume --out {shlex.quote(str(run.folder))}"
             )

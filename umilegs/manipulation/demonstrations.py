@@ -18,6 +18,8 @@ from umilegs.trajectories.relative import as_actions, seen_from, umi_picture_inp
 from umilegs.trajectories.writers import is_even
 
 STEP_S, START_NOISE_RAD, HALF_WEIGHT_M = 0.05, 0.05, 0.03
+# A policy that trusts its own speed extrapolates it, and with half a second of latency that makes the robot oscillate.
+SPEED_NOISE_M_S, SPIN_NOISE_RAD_S = 0.4, 1.2
 MOST_CACHED_BYTES = 2 * 2**30
 RANGED = {"robot0_eef_pos": [0, 1, 2], "robot0_gripper_width": [0], ACTION: [0, 1, 2, 9]}  # Rotations are in range as they are
 
@@ -89,6 +91,9 @@ class Demonstrations(torch.utils.data.Dataset):
         )
         if rng:
             start_w = start_w @ as_matrix(0, Rotation.from_rotvec(rng.normal(0, START_NOISE_RAD, (len(rows), 3))))
+            ages_s = self.shape.actions.step_s * np.arange(past.shape[1])[::-1, None]
+            shift, turn = (ages_s * rng.normal(0, size, (len(rows), 1, 3)) for size in (SPEED_NOISE_M_S, SPIN_NOISE_RAD_S))
+            past_w = past_w @ as_matrix(shift, Rotation.from_rotvec(turn))
         actions = as_actions(seen_from(past_w[:, -1:], from_row(self.poses_w[coming])), self.widths_m[coming])
         return umi_pose_inputs(past_w, self.widths_m[past], start_w) | {ACTION: actions}
 

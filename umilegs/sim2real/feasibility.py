@@ -13,6 +13,7 @@ from umilegs.envs.robot import Robot
 from umilegs.sim2real.replay import Replay, replay, replay_pool
 from umilegs.sim2real.scene import Obstacles, Scene
 from umilegs.trajectories.episode import Episode, Floats, rotation
+from umilegs.trajectories.poses import angle_between, from_row, heading_of
 from umilegs.wbc.exam import Exam
 from umilegs.wbc.figures import LOST, TIPPED, Trial
 from umilegs.wbc.loading import USUAL_STANCE, Controller, Stance
@@ -48,10 +49,7 @@ class Judgement:
 
     def placement_w(self) -> Floats | None:
         """The base's x, y and heading when the motion starts."""
-        if not len(qpos := self.trial.qpos):
-            return None
-        ahead = rotation(qpos[0, 3:7]).as_matrix()[:, 0]
-        return np.r_[qpos[0, :2], np.arctan2(ahead[1], ahead[0])]
+        return np.r_[qpos[0, :2], heading_of(from_row(qpos[0, :7]))] if len(qpos := self.trial.qpos) else None
 
     def errors_at(self, times_s: Floats) -> Floats:
         """Metres and radians, infinite from a fall or a collision on. Shape (times, 2)."""
@@ -99,7 +97,7 @@ def slowed(episode: Episode, around_s: float) -> tuple[Episode, str]:
     """The stretch around a failure at an easy pace, and how fast it really is."""
     stretch = episode.between(around_s - BEFORE_S, around_s + AFTER_S).resampled(10)
     speed = 10 * np.linalg.norm(np.diff(stretch.tool_pos_w, axis=0), axis=1).max()
-    spin = 20 * np.arccos(np.vecdot(stretch.tool_quat_w[1:], stretch.tool_quat_w[:-1]).clip(-1, 1)).max()
+    spin = 10 * angle_between(stretch.tool_quat_w[1:], stretch.tool_quat_w[:-1]).max()
     slowing = np.clip(max(speed / EASY_M_S, spin / EASY_RAD_S), *SLOWINGS)
     return replace(stretch, times_s=slowing * stretch.times_s), f"at up to {speed:.1f} m/s and {np.degrees(spin):.0f} deg/s"
 

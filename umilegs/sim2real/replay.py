@@ -25,7 +25,7 @@ from umilegs.envs.task import LOST_M
 from umilegs.sim2real.samples import Command, body_readings
 from umilegs.sim2real.simulation.robot import STEPS_PER_TICK, SimulatedRobot
 from umilegs.trajectories.episode import OPEN_WIDTH_M, SCORED_FROM_S, Episode, Floats
-from umilegs.trajectories.poses import angle_between
+from umilegs.trajectories.poses import angle_between, tool_heading_of
 from umilegs.wbc.figures import COLUMNS, LOST, Trial
 from umilegs.wbc.loading import USUAL_STANCE, Controller, Stance, load_controller
 from umilegs.workers import worker_pool
@@ -97,7 +97,10 @@ def replay(job: Replay) -> Trial:
     rng = np.random.default_rng(job.seed)
     bench = Bench(robot, controller, rng, job.motor_delay_s, job.localiser, job.bump_height_m)
     simulated = bench.robot
-    heading, behind_m = job.episode.first_heading_rad(), float(robot.tool_pose_b(robot.link_poses_b(robot.default_pose))[0, 3])
+    heading, behind_m = (
+        tool_heading_of(job.episode.tool_quat_w[0]),
+        float(robot.tool_pose_b(robot.link_poses_b(robot.default_pose))[0, 3]),
+    )
     behind_w = np.r_[job.episode.tool_pos_w[0, :2] - behind_m * np.array([np.cos(heading), np.sin(heading)]), heading]
     placement_w = behind_w + rng.uniform(-1, 1, 3) * (0.15, 0.15, 0.3) if job.placement_w is None else job.placement_w
     bench.stand_at(placement_w[:2], placement_w[2])

@@ -64,6 +64,10 @@ class Episode:
     take_ends: "Episode | None" = None
     """The first and last pose of the take that it was cut from. UMI's policies see the first."""
 
+    @staticmethod
+    def at_rest(pose_w: Floats, width_m: float, seconds: float) -> "Episode":
+        return Episode(np.array([0.0, seconds]), np.tile(pose_w[:3], (2, 1)), np.tile(pose_w[3:], (2, 1)), np.full(2, width_m))
+
     @property
     def duration_s(self) -> float:
         return float(self.times_s[-1])
@@ -135,12 +139,6 @@ class Episode:
             with_continuous_sign(np.r_[quat, self.tool_quat_w]),
             np.r_[straight.width_at(share), self.width_at(self.times_s)],
         )
-
-    def first_heading_rad(self) -> float:
-        """The direction that the tool is held from at the start, even if it points straight down."""
-        to_world = rotation(self.tool_quat_w[0]).as_matrix()
-        ahead = to_world[:2, 2] + to_world[2, 2] * to_world[:2, 1]
-        return math.atan2(ahead[1], ahead[0])
 
     def fingerprint(self) -> str:
         """Tells whether a controller has trained on this episode."""

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from umilegs.trajectories.episode import Episode, Floats, rotation
+from umilegs.trajectories.poses import angle_between
 from umilegs.trajectories.recording import QUATERNION_TOLERANCE, Recording
 
 Severity = Literal["error", "warning", "note"]
@@ -58,8 +59,7 @@ def jump_faults(episode: Episode, steps_s: Floats, travel_m: Floats) -> Iterator
         size_m = travel_m[jumps[1:] | np.roll(jumps[1:], -1)].max()
         severity: Severity = "error" if size_m > BAD_JUMP_M else "warning"
         yield "jump", severity, frame, f"jumps by up to {100 * size_m:.0f} cm {where}. Split it there"
-    quat = episode.tool_quat_w
-    turn_rad = np.r_[0, 2 * np.arccos(np.vecdot(quat[1:], quat[:-1]).clip(-1, 1))]
+    turn_rad = np.r_[0, angle_between(episode.tool_quat_w[1:], episode.tool_quat_w[:-1])]
     if (jumps := turn_rad > JUMP_RAD + HAND_SPIN_RAD_S * np.r_[0, steps_s]).any():
         frame, where = at_first(jumps)
         yield (

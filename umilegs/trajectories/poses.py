@@ -35,6 +35,13 @@ def heading_of(base_pose: Floats) -> float:
     return float(np.arctan2(base_pose[1, 0], base_pose[0, 0]))
 
 
+def tool_heading_of(tool_quat_w: Floats) -> float:
+    """The direction that the tool is held from, even if it points straight down."""
+    to_world = rotation(np.array(tool_quat_w)).as_matrix()
+    ahead = to_world[:2, 2] + to_world[2, 2] * to_world[:2, 1]
+    return float(np.arctan2(ahead[1], ahead[0]))
+
+
 def is_rigid(matrix: Floats) -> bool:
     axes = matrix[..., :3, :3]
     return bool(

@@ -11,6 +11,7 @@ from umilegs.errors import UserError
 from umilegs.files import whole_or_not_at_all
 from umilegs.trajectories.episode import Episode
 from umilegs.trajectories.formats.pickles import UMI_ON_LEGS_HZ
+from umilegs.trajectories.poses import tool_heading_of
 from umilegs.trajectories.recording import Recording, blaming, require_frames, typical_rate_hz
 
 MODULES = {"lerobot": "lerobot_writer", "zarr": "replay_buffer", "pickle": "pickles"}
@@ -31,7 +32,7 @@ def edited(episode: Episode, edits: Edits, forward_rad: float) -> Episode:
         raise UserError(f"lasts {episode.duration_s:.2f} s, so trimming leaves nothing. Trim less.")
     episode = episode.frames(kept)
     if edits.heading_deg is not None:
-        turn = Rotation.from_euler("z", forward_rad + np.radians(edits.heading_deg) - episode.first_heading_rad())
+        turn = Rotation.from_euler("z", forward_rad + np.radians(edits.heading_deg) - tool_heading_of(episode.tool_quat_w[0]))
         episode = episode.moved(turn, episode.tool_pos_w[0] - turn.apply(episode.tool_pos_w[0].copy()))
     return episode.moved(None, (0, 0, edits.surface_height_m))
 

@@ -42,6 +42,12 @@ class Figures:
     jitter_mrad: float
 
 
+def wilson_percent(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% interval."""
+    low, high = binomtest(successes, trials).proportion_ci(method="wilson")
+    return 100 * float(low), 100 * float(high)
+
+
 def summarise(trials: list[Trial]) -> Figures:
     survived = [trial.ticks for trial in trials if trial.failure is None]
     rows = np.concatenate([*survived, np.empty((0, len(COLUMNS)))])
@@ -51,11 +57,10 @@ def summarise(trials: list[Trial]) -> Figures:
     def error(values: Floats) -> Error:
         return Error(float(values.mean()), float(np.percentile(values, 95)), float(values[fastest].mean()))
 
-    low, high = binomtest(len(survived), len(trials)).proportion_ci(method="wilson")
     return Figures(
         episodes=len(trials),
         survival_percent=100 * len(survived) / len(trials),
-        survival_interval=(100 * float(low), 100 * float(high)),
+        survival_interval=wilson_percent(len(survived), len(trials)),
         position_cm=error(100 * position),
         orientation_deg=error(np.degrees(angle)),
         power_w=float(power.mean()),

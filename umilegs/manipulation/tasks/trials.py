@@ -22,12 +22,12 @@ from umilegs.sim2real.bridge.replay_policy import chunk_of
 from umilegs.sim2real.bridge.server import Chunk, Observation, PolicyServer
 from umilegs.sim2real.drivers.camera import PERIOD_S
 from umilegs.sim2real.runtime.plan import History
-from umilegs.sim2real.runtime.sources import FINISHED, Playback, as_chunk
+from umilegs.sim2real.runtime.sources import FINISHED, Playback
 from umilegs.sim2real.simulation.relay import Relay
 from umilegs.sim2real.simulation.rendering import TICKS_A_FRAME, Eye
 from umilegs.sim2real.simulation.robot import tool_pose_w
 from umilegs.sim2real.simulation.scenery import WRIST, WristCamera
-from umilegs.trajectories.episode import OPEN_WIDTH_M, Image
+from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Image
 from umilegs.trajectories.poses import from_row
 from umilegs.wbc.loading import USUAL_STANCE, Stance, named_controller
 
@@ -152,7 +152,7 @@ class Trial(contextlib.ExitStack):
             if len(self.result.failures) > self.conditions.retries or body.accident() or self._is_verified(failure):
                 return self.result
             now_w, stance = body.plan.pose_at(body.now()), Stance(self.rng.uniform(-RETRY_ASLANT_RAD, RETRY_ASLANT_RAD))
-            back = as_chunk(ready_w, OPEN_WIDTH_M, 0.1).after_glide(now_w[:3], now_w[3:], OPEN_WIDTH_M)
+            back = Episode.at_rest(ready_w, OPEN_WIDTH_M, 0.1).after_glide(now_w[:3], now_w[3:], OPEN_WIDTH_M)
             body.follow(Playback(back, is_placed=True), stance)
             for _ in ticks(back.duration_s + 0.1):
                 self._tick()

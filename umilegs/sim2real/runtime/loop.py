@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import os
-import signal
 import sys
 import threading
 from collections import Counter, deque
@@ -25,7 +24,6 @@ from umilegs.trajectories.poses import as_row
 
 FIRST_WORD_S, DAMPING_S = 15.0, 2.0
 LATE_BIN_MS, LOOP_PRIORITY = 0.05, 10
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 
 
 class Loop:
@@ -125,17 +123,6 @@ class Loop:
         """How late all but `1 - share` of the ticks started, at most."""
         bins, counts = np.array(sorted(self.late_bins.items())).T
         return round(float((bins[np.searchsorted(counts.cumsum(), share * counts.sum())] + 1) * LATE_BIN_MS), 2)
-
-
-@contextlib.contextmanager
-def caught_signals() -> Iterator[list[str]]:
-    caught: list[str] = []
-    before = {number: signal.signal(number, lambda got, _: caught.append(signal.Signals(got).name)) for number in STOP_SIGNALS}
-    try:
-        yield caught
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def set_priority(thread: int, priority: int) -> None:

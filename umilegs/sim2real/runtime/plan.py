@@ -48,7 +48,7 @@ class Plan:
 
     def __init__(self, now_s: float, pose_w: Floats, width_m: float, limits: SafetySettings) -> None:
         self.limits, self.start_s = limits, now_s
-        self.path = Episode(np.arange(2.0), np.tile(pose_w[:3], (2, 1)), np.tile(pose_w[3:], (2, 1)), np.full(2, width_m))
+        self.path = Episode.at_rest(pose_w, width_m, 1)
 
     def at(self, times_s: ArrayLike) -> tuple[Floats, Floats]:
         return self.path.at(np.asarray(times_s) - self.start_s)

@@ -9,7 +9,7 @@ from umilegs.configs.runtime import SafetySettings
 from umilegs.errors import UserError
 from umilegs.sim2real.runtime.plan import GRID_S, History, Plan, fenced, require_gentle
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Floats, rotation, wxyz
-from umilegs.trajectories.poses import angle_between
+from umilegs.trajectories.poses import angle_between, tool_heading_of
 
 FINISHED = "the motion is finished"
 FEED_EVERY_S, FED_S = 0.2, 1.5
@@ -23,13 +23,9 @@ class Source(Protocol):
         """Blends any new targets into the plan. A reason to hold, if there is one."""
 
 
-def as_chunk(pose_w: Floats, width_m: float, seconds: float) -> Episode:
-    return Episode(np.array([0, seconds]), np.tile(pose_w[:3], (2, 1)), np.tile(pose_w[3:], (2, 1)), np.full(2, width_m))
-
-
 def placed_at(episode: Episode, tool_pose_w: Floats, width_m: float) -> Episode:
     """Turned and slid to start above or below the tool, and led into by a glide. Its heights and its tilt are kept."""
-    turn = Rotation.from_euler("z", as_chunk(tool_pose_w, 0, 1).first_heading_rad() - episode.first_heading_rad())
+    turn = Rotation.from_euler("z", tool_heading_of(tool_pose_w[3:]) - tool_heading_of(episode.tool_quat_w[0]))
     shift_w = (tool_pose_w[:3] - turn.apply(episode.tool_pos_w[0].copy())) * (1, 1, 0)
     return episode.moved(turn, shift_w).after_glide(tool_pose_w[:3], tool_pose_w[3:], width_m)
 
@@ -77,7 +73,7 @@ class Teleoperation:
     def steer(self, now_s: float, plan: Plan, nudge: Floats) -> None:
         if not nudge.any():
             return
-        heading = Rotation.from_euler("z", as_chunk(self.goal_w, 0, 1).first_heading_rad())
+        heading = Rotation.from_euler("z", tool_heading_of(self.goal_w[3:]))
         turn = Rotation.from_rotvec(heading.apply(nudge[3:6] * (1, -1, 1))) * rotation(self.goal_w[3:])
         goal_w, target_w = (
             np.r_[fenced((self.goal_w[:3] + heading.apply(nudge[:3]))[None], plan.limits)[0], wxyz(turn)],
@@ -86,4 +82,4 @@ class Teleoperation:
         if np.linalg.norm(goal_w[:3] - target_w[:3]) < LEASH_M and angle_between(goal_w[3:], target_w[3:]) < LEASH_RAD:
             self.goal_w = goal_w
         self.width_m = float(np.clip(self.width_m + nudge[6], 0, OPEN_WIDTH_M))
-        plan.blend_in(now_s, now_s, as_chunk(self.goal_w, self.width_m, EASE_S), EASE_S)
+        plan.blend_in(now_s, now_s, Episode.at_rest(self.goal_w, self.width_m, EASE_S), EASE_S)

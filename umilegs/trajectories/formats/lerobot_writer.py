@@ -47,10 +47,10 @@ def write_video(path: Path, pictures: Iterator[Image], rate_hz: float) -> list[I
     sample = []
     with av.open(str(path), "w", format="mp4") as container:
         stream: Any = container.add_stream("libx264rgb", Fraction(rate_hz).limit_denominator(1001), {"qp": "0", "preset": "fast"})
-        stream.pix_fmt, stream.gop_size = "rgb24", 4
+        stream.codec_context.pix_fmt, stream.codec_context.gop_size = "rgb24", 4
         for number, picture in enumerate(pictures):
             if number == 0:
-                stream.height, stream.width = picture.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
             if number % SAMPLED_EVERY == 0:
                 sample.append(picture[::8, ::8].reshape(-1, 3).copy())
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
