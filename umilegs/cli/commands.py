@@ -59,6 +59,12 @@ def add_serving(parser: Parser) -> None:
     parser.add_argument("--key", type=Path, metavar="FILE", help="The policy.key from `umilegs keys`. Needed off loopback.")
 
 
+def add_pacing(parser: Parser) -> None:
+    parser.add_argument(
+        "--no-pacing", dest="pacing", action="store_false", help="Do not slide each chunk in time to carry on from the last."
+    )
+
+
 def add_data_commands(commands: Any) -> None:
     summary = "Inspect recordings, convert them, and see what the robot can do with them."
     group = add_group(commands, "data", summary)
@@ -269,6 +275,7 @@ def add_policy_commands(commands: Any) -> None:
         choices=("none", "gripper", "gripper-and-mirrors"),
         help="As its data was. UMI's files do not say. [its own, or gripper]",
     )
+    add_pacing(serve)
     add_serving(serve)
 
 
@@ -299,6 +306,7 @@ def add_task_commands(commands: Any) -> None:
     add("--verifier-model", metavar="NAME", help="The model at that address.")
     add("--video", type=Path, metavar="FILE", help="NAME.mp4 or NAME.gif. [TASK-DATE-TIME.mp4]")
     add("--filmed", type=whole_number(0, 20), default=1, metavar="N", help="Trials in the video. [1]")
+    add_pacing(evaluate)
     add_localiser(evaluate)
     add_controller(evaluate)
 

@@ -41,7 +41,15 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         verifier = verifier_of(options, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         localiser, inference_s = None if options.floating else options.localiser, options.inference_ms / 1000
         conditions = Conditions(
-            options.task, options.policy, localiser, options.controller, options.seed, inference_s, options.retries, verifier
+            options.task,
+            options.policy,
+            localiser,
+            options.controller,
+            options.seed,
+            inference_s,
+            options.retries,
+            verifier,
+            options.pacing,
         )
         each: Any = map if options.verifier == "operator" or options.trials < 3 else stack.enter_context(worker_pool()).map
         playing = each(

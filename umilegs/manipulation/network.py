@@ -103,7 +103,9 @@ class Network(nn.Module):
         levels = torch.randint(self.shape.noise_levels, (len(actions),), device=actions.device)
         noisy = self.scheduler.add_noise(clean, noise + NOISE_JITTER * torch.randn_like(noise), levels)
         guess = self.unet(noisy, self.unet.modulations(levels, self.observed(observation)))
-        return functional.mse_loss(guess.float(), noise if self.shape.prediction == "epsilon" else clean)
+        if self.shape.prediction == "epsilon":
+            return functional.mse_loss(guess.float(), noise)
+        return functional.l1_loss(guess.float(), clean)  # Squares would spend everything on the fastest moves, and blur them
 
     def actions(self, observation: dict[str, Tensor], noise: Tensor) -> Tensor:
         levels, batch = self.scheduler.timesteps, len(noise)

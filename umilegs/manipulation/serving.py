@@ -4,6 +4,7 @@ import numpy as np
 
 from umilegs.configs.policy import CAMERA, Series
 from umilegs.errors import UserError
+from umilegs.manipulation.pacing import Pacer
 from umilegs.manipulation.policy import Policy
 from umilegs.sim2real.bridge.protocol import Needs
 from umilegs.sim2real.bridge.server import Chunk, Observation
@@ -15,7 +16,8 @@ from umilegs.trajectories.relative import from_actions, in_world, seen_from, umi
 class ServedPolicy:
     """`slowing` plays it that many times slower than it was trained, and spaces what it sees to match."""
 
-    def __init__(self, policy: Policy, mask: str | None = None, slowing: float = 1.0) -> None:
+    def __init__(self, policy: Policy, mask: str | None = None, slowing: float = 1.0, pacer: Pacer | None = None) -> None:
+        self.pacer = pacer
         self.policy, self.shape, self.mask, self.slowing = policy, policy.shape, mask or policy.shape.mask, slowing
         inputs, known = self.shape.inputs, umi_pose_inputs(np.eye(4)[None], np.zeros(1), np.eye(4))
         if others := [*(inputs.keys() - known.keys() - {CAMERA}), *["a second arm"] * (self.shape.actions.shape != (10,))]:
@@ -45,7 +47,9 @@ class ServedPolicy:
     def __call__(self, seen: Observation, noise: Floats | None = None) -> Chunk:
         poses, widths_m = from_actions(self.policy.predict(self.inputs(seen), noise))
         present_w, times_s = seen.tool_poses_w[-1], self.slowing * self.shape.actions.step_s * np.arange(len(poses))
-        return Chunk(times_s, seen_from(present_w, in_world(present_w, poses, self.shape.pose_form)), widths_m)
+        poses_w = in_world(present_w, poses, self.shape.pose_form)
+        delay_s = self.pacer.delay_s(seen.time_s, times_s, poses_w, widths_m) if self.pacer else 0
+        return Chunk(times_s + delay_s, seen_from(present_w, poses_w), widths_m)
 
     def example(self, seed: int = 0) -> Observation:
         """A still tool and blotchy pictures, to warm up with."""

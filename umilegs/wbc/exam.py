@@ -33,7 +33,8 @@ class Exam:
     """The number of robots is fixed, since each new one means building the kernels again."""
 
     def __init__(self, controller: WholeBodyController, settings: Settings, networks: dict[str, Tensor], robots: int) -> None:
-        self.controller, self.robot, self.settings, self.robots = controller, controller.robot, settings, robots
+        self.controller, self.robot, self.settings = controller, controller.robot, settings
+        self.robots = max(robots, 2)  # Dr.Jit would compile other kernels for one, which takes half a minute
         self.actor = actor_of(networks, controller.settings.activation)
         self._fleet: Fleet | None = None
 

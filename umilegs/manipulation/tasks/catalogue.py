@@ -184,9 +184,11 @@ class Toss(Task):
         widths_m = (0.062 + GRIPPER_M_S * times_s).clip(grip_m, OPEN)
         swing = [
             (span_s, release_w + past_s * velocity, self.PITCH - self.FLICK_RAD_S * past_s, yaw, width_m)
-            for span_s, past_s, width_m in zip(np.r_[1.3, np.diff(times_s)], pasts_s, widths_m, strict=True)
+            for span_s, past_s, width_m in zip(np.r_[0.55, np.diff(times_s)], pasts_s, widths_m, strict=True)
         ]
-        return [*self.grasp(thing_w, 0.03, 0.9, yaw, grip_m), *swing, (1.2, release_w, 0.5, yaw, OPEN)]
+        # It draws back with the bin in the camera's view, and only then cocks the wrist.
+        aiming = (1.1, swing[0][1] + 0.06 * along(yaw) + self.rng.normal(0, 0.012, 3), 0.3, yaw, grip_m)
+        return [*self.grasp(thing_w, 0.03, 0.75, yaw, grip_m), aiming, *swing, (0.6, release_w + 0.06 * velocity, 0.1, yaw, OPEN)]
 
     def shortfall(self, thing_w: Floats, upright: float) -> str | None:
         return None if abs(thing_w - self.goal_w)[:2].max() < self.HALF_M and thing_w[2] < self.RIM_M else "not in the bin"

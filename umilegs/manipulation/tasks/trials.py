@@ -12,6 +12,7 @@ import numpy as np
 
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.runtime import BridgeSettings, Calibration
+from umilegs.manipulation.pacing import Pacer
 from umilegs.manipulation.tasks import gripper
 from umilegs.manipulation.tasks.bodies import Body, Floating, Legged, ticks
 from umilegs.manipulation.tasks.catalogue import TASKS
@@ -48,6 +49,7 @@ class Conditions:
     retries: int = 0
     verifier: Verifier | None = None
     """None is the task's own predicate."""
+    is_paced: bool = True
 
 
 @dataclass
@@ -63,10 +65,9 @@ def learned(path: str) -> Any:
     import torch
 
     from umilegs.manipulation.policy import load_policy
-    from umilegs.manipulation.serving import ServedPolicy
 
     torch.set_num_threads(1)
-    return ServedPolicy(load_policy(Path(path)))
+    return load_policy(Path(path))
 
 
 class Trial(contextlib.ExitStack):
@@ -86,7 +87,9 @@ class Trial(contextlib.ExitStack):
         self.watchers: list[Callable[[], object]] = []
         policy, needs, camera = self._demonstrator, Needs(), None
         if conditions.policy != SCRIPTED:
-            served = learned(conditions.policy)
+            from umilegs.manipulation.serving import ServedPolicy
+
+            served = ServedPolicy(learned(conditions.policy), pacer=Pacer() if conditions.is_paced else None)
             policy, needs = lambda seen: served(seen, rng.normal(size=(served.shape.actions.steps, 10))), served.needs
             period_s = PERIOD_S if len(needs.picture_ages_s) > 1 else 1 / BRIDGE.rate_hz
             wrist = WristCamera(self.body.data, self.body.now, Calibration().camera_latency_ms / 1000, needs.pixels, period_s)
