@@ -1,4 +1,4 @@
-"""A motion that the generator lacks, to fine-tune on: scrubbing a wall in quick circles, with the wrist rolled on its side."""
+"""A motion that the generator lacks, to fine-tune on: carrying something across a room at a person's own walking pace."""
 
 import sys
 from pathlib import Path
@@ -11,14 +11,16 @@ from umilegs.trajectories.recording import Recording
 from umilegs.trajectories.writers import Edits, write_recording
 
 
-def scrubbing(rng):
+def carrying(rng):
     times_s = np.arange(400) / 50
-    circle = minimum_jerk(times_s.clip(max=1)) * rng.uniform(0.13, 0.17) * np.exp(2j * np.pi * rng.uniform(1.1, 1.4) * times_s)
-    pos_w = np.c_[0 * times_s, circle.real + rng.uniform(-0.05, 0.05) * times_s, rng.uniform(0.35, 0.45) + circle.imag]
-    turn = Rotation.from_euler("xyz", [rng.uniform(0.6, 1.0), rng.uniform(-0.2, 0.1), 0]) * rotation(LEVEL_TOOL_WXYZ)
-    return Episode(times_s, pos_w, np.tile(wxyz(turn), (len(times_s), 1)))
+    going = minimum_jerk(np.minimum(times_s, 8 - times_s).clip(max=1.5) / 1.5)
+    heading = np.cumsum(going) * rng.uniform(-0.2, 0.2) / 50
+    place = np.cumsum(going * np.exp(1j * heading)) * rng.uniform(1.25, 1.5) / 50
+    height_m = rng.uniform(0.25, 0.35) + 0.01 * going * np.sin(2 * np.pi * rng.uniform(1.7, 2) * times_s)
+    turn = Rotation.from_euler("z", heading[:, None]) * Rotation.from_euler("y", rng.uniform(0, 0.5)) * rotation(LEVEL_TOOL_WXYZ)
+    return Episode(times_s, np.c_[place.real, place.imag, height_m], wxyz(turn))
 
 
 if __name__ == "__main__":
     rng = np.random.default_rng(int(sys.argv[2]))
-    write_recording(Recording("made up", [scrubbing(rng) for _ in range(40)]), Path(sys.argv[1]), "zarr", Edits())
+    write_recording(Recording("made up", [carrying(rng) for _ in range(40)]), Path(sys.argv[1]), "zarr", Edits())

@@ -193,3 +193,12 @@ def test_frames_that_the_robot_cannot_follow_count_for_less_on_two_ranks(torchru
     write_tracking(Path("tracking.npz"), episodes := takes(), [np.full((40, 2), 0.01)] * len(episodes), [True] * len(episodes))
     command = [*torchrun, "-m", "umilegs", *TRAIN, "--out", "run", "--steps", "3", "--tracking", "tracking.npz", "--json"]
     assert json.loads(subprocess.check_output(command))["steps"] == 3
+
+
+def test_past_poses_are_too_noisy_to_extrapolate_and_the_actions_stay_exact():
+    episodes, rows = takes()[:1], np.full(500, 10)
+    data = Demonstrations(episodes, [np.zeros(40)], shape_for(PolicySettings(), 20), 20, 1, (0,))
+    exact, noisy = data.numbers(rows), data.numbers(rows, np.random.default_rng(0))
+    speeds_m_s = (noisy["robot0_eef_pos"] - exact["robot0_eef_pos"]) / 0.05
+    assert speeds_m_s[:, 0].std() > 0.3 and abs(speeds_m_s[:, 1]).max() < 1e-6
+    assert noisy["action"] == pytest.approx(exact["action"])

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from umilegs.configs.settings import Count, Layers, Positive, Section, Seed, Share, about
 
-CAMERA = "camera0_rgb"
+CAMERA, KEYPOINTS = "camera0_rgb", "keypoints"
 Size = Annotated[int, Meta(ge=1, le=4096)]
 Encoder = Annotated[str, Meta(title="NAME", pattern=r"^[\w.]+$")]  # No prefix, which would make timm fetch a config
 Prediction = Literal["epsilon", "sample"]
@@ -39,16 +39,20 @@ class PolicyShape(Section, frozen=True):
     betas: tuple[Share, Share] = (1e-4, 0.02)
     prediction: Prediction = "epsilon"
     clips: bool = True
+    spacing: Literal["leading", "trailing"] = "leading"
+    sketch_width: Annotated[int, Meta(ge=0, le=4096)] = 0
+    """Of an MLP that sketches the chunk from the observation, for the U-Net to correct. UMI's have none."""
 
 
 class PolicySettings(Section, frozen=True):
     steps: Annotated[int, Meta(ge=1), about("Gradient steps. The learning rate falls to zero over them.")] = 100_000
     batch: Annotated[Count, about("Frames a step, in each process.")] = 64
     learning_rate: Annotated[Positive, about("The peak. A pretrained encoder gets a tenth of it.")] = 3e-4
-    encoder: Annotated[Encoder, about("A timm model. A ViT gives its class token, and any other its whole last feature map.")] = (
-        "vit_base_patch16_clip_224.openai"
-    )
+    encoder: Annotated[
+        Encoder, about("A timm model, or `keypoints`, a tiny one of ours. A ViT gives its class token, others their last map.")
+    ] = "vit_base_patch16_clip_224.openai"
     pretrained: Annotated[bool, about("Download the encoder's weights.")] = True
+    augment: Annotated[bool, about("Crop and recolour pictures at random. It slows learning, but a real camera needs it.")] = True
     pixels: Annotated[int, Meta(ge=32, le=1024), about("Side of the picture that it sees.")] = 224
     mask: Annotated[Literal["none", "gripper", "gripper-and-mirrors"], about("What is blacked out, as it is in the data.")] = (
         "gripper"

@@ -20,7 +20,8 @@ from umilegs.trajectories.writers import is_even
 STEP_S, START_NOISE_RAD, HALF_WEIGHT_M = 0.05, 0.05, 0.03
 # A policy that trusts its own speed extrapolates it, and with half a second of latency that makes the robot oscillate.
 SPEED_NOISE_M_S, SPIN_NOISE_RAD_S = 0.4, 1.2
-MOST_CACHED_BYTES = 2 * 2**30
+WIDTH_NOISE_M = 0.003  # Likewise, a grip that slackens a little would be read as the start of letting go
+MOST_CACHED_BYTES, SKETCH_WIDTH = 2 * 2**30, 256
 RANGED = {"robot0_eef_pos": [0, 1, 2], "robot0_gripper_width": [0], ACTION: [0, 1, 2, 9]}  # Rotations are in range as they are
 
 
@@ -30,6 +31,10 @@ def shape_for(settings: PolicySettings, rate_hz: float) -> PolicyShape:
     inputs = {name: Series(steps=settings.poses, step_s=step_s, shape=size) for name, size in sizes.items()}
     inputs[CAMERA] = Series(steps=settings.pictures, step_s=step_s, shape=(3, settings.pixels, settings.pixels))
     same = {name: getattr(settings, name) for name in ("encoder", "mask", "widths", "prediction", "denoising_steps")}
+    if not settings.augment:
+        same |= {"crop": 1.0}
+    if settings.prediction == "sample":
+        same |= {"spacing": "trailing", "sketch_width": SKETCH_WIDTH}  # UMI's spacing never starts from the highest noise level
     return PolicyShape(inputs=inputs, actions=Series(steps=settings.chunk, step_s=step_s, shape=(10,)), **same)
 
 
@@ -89,13 +94,15 @@ class Demonstrations(torch.utils.data.Dataset):
             from_row(self.poses_w[past]),
             self.start_poses_w[self.owners[rows]],
         )
+        widths_m = self.widths_m[past]
         if rng:
+            widths_m = rng.normal(widths_m, WIDTH_NOISE_M)
             start_w = start_w @ as_matrix(0, Rotation.from_rotvec(rng.normal(0, START_NOISE_RAD, (len(rows), 3))))
             ages_s = self.shape.actions.step_s * np.arange(past.shape[1])[::-1, None]
             shift, turn = (ages_s * rng.normal(0, size, (len(rows), 1, 3)) for size in (SPEED_NOISE_M_S, SPIN_NOISE_RAD_S))
             past_w = past_w @ as_matrix(shift, Rotation.from_rotvec(turn))
         actions = as_actions(seen_from(past_w[:, -1:], from_row(self.poses_w[coming])), self.widths_m[coming])
-        return umi_pose_inputs(past_w, self.widths_m[past], start_w) | {ACTION: actions}
+        return umi_pose_inputs(past_w, widths_m, start_w) | {ACTION: actions}
 
     def __getitem__(self, number: int) -> dict[str, torch.Tensor]:
         rng = np.random.default_rng([*self.seed, number])

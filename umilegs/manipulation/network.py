@@ -9,12 +9,13 @@ from diffusers.schedulers.scheduling_ddim import DDIMScheduler
 from torch import Tensor, nn
 from torch.nn import functional
 
-from umilegs.configs.policy import PolicyShape, Series
+from umilegs.configs.policy import KEYPOINTS, PolicyShape, Series
 from umilegs.errors import UserError
+from umilegs.manipulation.encoders import PictureEncoder
 from umilegs.manipulation.unet import UNet
 
 ACTION = "action"
-COLOUR_JITTER, NOISE_JITTER = 0.2, 0.1
+NOISE_JITTER = 0.1
 
 
 def is_picture(series: Series) -> bool:
@@ -22,7 +23,7 @@ def is_picture(series: Series) -> bool:
 
 
 def require_buildable(shape: PolicyShape) -> None:
-    if not timm.is_model(shape.encoder.partition(".")[0]):
+    if shape.encoder != KEYPOINTS and not timm.is_model(shape.encoder.partition(".")[0]):
         raise UserError(f"names the encoder {shape.encoder}, which timm {timm.__version__} does not have")
     if any(width % shape.groups or width % 8 for width in shape.widths) or shape.actions.steps % 2 ** (len(shape.widths) - 1):
         raise UserError(
@@ -30,33 +31,9 @@ def require_buildable(shape: PolicyShape) -> None:
         )
 
 
-class PictureEncoder(nn.Module):
-    """UMI applies no mean and variance normalisation, whatever its config says, and its checkpoints depend on that."""
-
-    def __init__(self, shape: PolicyShape, series: Series, pretrained: bool) -> None:
-        super().__init__()
-        self.pixels, self.is_vit = series.shape[-1], shape.encoder.startswith("vit")
-        self.cropped = int(self.pixels * shape.crop)
-        size: dict[str, Any] = {"img_size": self.pixels} if self.is_vit else {}
-        self.backbone: Any = timm.create_model(shape.encoder, pretrained, global_pool="", num_classes=0, **size)
-        with torch.no_grad():
-            self.features = self.eval()(torch.zeros(1, *series.shape)).shape[1]
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        spare, device = self.pixels - self.cropped, pictures.device
-        if self.training:
-            corners = torch.randint(spare + 1, (len(pictures), 2)).tolist()
-            pictures = torch.stack(
-                [p[:, y : y + self.cropped, x : x + self.cropped] for p, (y, x) in zip(pictures, corners, strict=True)]
-            )
-            gain, lift = COLOUR_JITTER * (2 * torch.rand(2, len(pictures), 3, 1, 1, device=device) - 1)
-            pictures = (pictures * (1 + (gain + gain[:, :1]) / 2) + lift[:, :1] / 3).clamp(0, 1)
-        else:  # UMI crops at random here too. The centre keeps the trained zoom, and is repeatable
-            kept = slice(round(spare / 2), round(spare / 2) + self.cropped)
-            pictures = pictures[..., kept, kept]
-        pictures = functional.interpolate(pictures.contiguous(memory_format=torch.channels_last), self.pixels, mode="bilinear")
-        features = self.backbone.forward_features(pictures)
-        return features[:, 0] if self.is_vit else features.flatten(1)
+def mlp(inputs: int, width: int, output: Series) -> nn.Module:
+    hidden = [part for before in (inputs, width) for part in (nn.Linear(before, width), nn.LayerNorm(width), nn.SiLU())]
+    return nn.Sequential(*hidden, nn.Linear(width, output.steps * output.shape[0]), nn.Unflatten(1, (output.steps, -1)))
 
 
 class Network(nn.Module):
@@ -79,9 +56,16 @@ class Network(nn.Module):
         )
         observed = sum(s.steps * (encoders[n].features if n in encoders else math.prod(s.shape)) for n, s in shape.inputs.items())
         self.unet = UNet(shape, observed)
+        # Convolutions are slow to learn when in a chunk something happens, since only its two ends tell them the time.
+        self.sketcher = mlp(observed, shape.sketch_width, shape.actions) if shape.sketch_width else None
         with torch.device("cpu"):
             self.scheduler: Any = DDIMScheduler(
-                shape.noise_levels, *shape.betas, shape.schedule, clip_sample=shape.clips, prediction_type=shape.prediction
+                shape.noise_levels,
+                *shape.betas,
+                shape.schedule,
+                clip_sample=shape.clips,
+                prediction_type=shape.prediction,
+                timestep_spacing=shape.spacing,
             )
             self.scheduler.set_timesteps(shape.denoising_steps)
         self.levels = nn.Buffer(self.scheduler.timesteps.clone(), persistent=False)
@@ -97,19 +81,27 @@ class Network(nn.Module):
         ]
         return torch.cat([part.reshape(len(observation[self.order[0]]), -1) for part in parts], 1)
 
+    def sketch(self, observed: Tensor) -> Tensor | int:
+        return self.sketcher(observed) if self.sketcher else 0
+
     def forward(self, observation: dict[str, Tensor], actions: Tensor) -> Tensor:
         """The training loss."""
         clean, noise = self.normalised(ACTION, actions), torch.randn_like(actions)
-        levels = torch.randint(self.shape.noise_levels, (len(actions),), device=actions.device)
+        # A little noise hides nothing of a smooth chunk, so one that guesses the chunk would learn to ignore its pictures.
+        shares = torch.rand(len(actions), device=actions.device) ** (1 if self.shape.prediction == "epsilon" else 1 / 4)
+        levels = (self.shape.noise_levels * shares).long().clamp(max=self.shape.noise_levels - 1)
         noisy = self.scheduler.add_noise(clean, noise + NOISE_JITTER * torch.randn_like(noise), levels)
-        guess = self.unet(noisy, self.unet.modulations(levels, self.observed(observation)))
+        guess = self.unet(noisy, self.unet.modulations(levels, observed := self.observed(observation))) + self.sketch(observed)
         if self.shape.prediction == "epsilon":
             return functional.mse_loss(guess.float(), noise)
-        return functional.l1_loss(guess.float(), clean)  # Squares would spend everything on the fastest moves, and blur them
+        return functional.smooth_l1_loss(
+            guess.float(), clean, beta=0.05
+        )  # Squares would spend everything on the fastest moves, and blur them
 
     def actions(self, observation: dict[str, Tensor], noise: Tensor) -> Tensor:
-        levels, batch = self.scheduler.timesteps, len(noise)
-        each = self.unet.modulations(self.levels.repeat_interleave(batch), self.observed(observation).repeat(len(levels), 1))
+        levels, batch, observed = self.scheduler.timesteps, len(noise), self.observed(observation)
+        sketch = self.sketch(observed)
+        each = self.unet.modulations(self.levels.repeat_interleave(batch), observed.repeat(len(levels), 1))
         for level, *modulations in zip(levels.tolist(), *(modulation.split(batch) for modulation in each), strict=True):
-            noise = self.scheduler.step(self.unet(noise, modulations).float(), level, noise).prev_sample
+            noise = self.scheduler.step(self.unet(noise, modulations).float() + sketch, level, noise).prev_sample
         return (noise - self.offset[ACTION]) / self.scale[ACTION]

@@ -4,6 +4,8 @@ A policy sees the robot half a second late, and cannot tell how long it has been
 same move again, and the tool goes in lurches. So each chunk is slid in time, to where it best carries on from the last.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
@@ -17,6 +19,8 @@ DELAY_COST_M_S = 0.01  # Where chunks match at any delay, as at rest, none is ta
 
 
 class Pacer:
+    _last: Callable[[Floats], Floats]
+
     def __init__(self) -> None:
         self._seen_s, self._ends_s = 0.0, -np.inf
 

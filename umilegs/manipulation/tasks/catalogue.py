@@ -16,7 +16,7 @@ from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, OPEN_WIDTH_M, Episode,
 Geom = mujoco.mjtGeom
 THING, GOAL, OPEN, SCRIPT_S, AT_REST_M_S = "thing", "goal", OPEN_WIDTH_M, 0.01, 0.03
 FOLLOW_THROUGH_S = 0.08  # Any longer, and a throw ends out of reach
-AIM_PAST_M = 0.07  # The ball leaves the fingers a little slower than they go
+AIM_PAST_M = 0.14  # The ball leaves the fingers a little slower than they go
 RED, BLUE = (0.85, 0.1, 0.1, 1), (0.1, 0.25, 0.9, 1)
 Waypoint = tuple[float, Floats, float, float, float]  # Seconds to get there, position, pitch, yaw and width
 
@@ -82,10 +82,15 @@ class Task(ABC):
         )
 
     def grasp(self, thing_w: Floats, height_m: float, pitch: float, yaw: float, grip_m: float) -> list[Waypoint]:
-        """The approach is a little off, as a person's is, so that a policy learns to correct."""
+        """The approach and the hold are a little off, as a person's are, so that a policy learns to correct."""
         above = at_height(thing_w - 0.09 * along(yaw), height_m + 0.1) + self.rng.normal(0, 0.015, 3)
-        at = at_height(thing_w + 0.012 * along(yaw), height_m)
-        return [(1.2, above, pitch, yaw, OPEN), (0.9, at, pitch, yaw, OPEN), (0.4, at, pitch, yaw, grip_m)]
+        at = at_height(thing_w + self.rng.uniform(0.004, 0.018) * along(yaw), height_m + self.rng.uniform(-0.004, 0.005))
+        pitch += self.rng.normal(0, 0.04)
+        return [
+            (1.2, above, self.rng.normal(pitch, 0.04), self.rng.normal(yaw, 0.04), OPEN),
+            (0.9, at, pitch, yaw, OPEN),
+            (0.4, at, pitch, yaw, grip_m),
+        ]
 
 
 class Cup(Task):
@@ -173,8 +178,10 @@ class Toss(Task):
 
     def waypoints(self, thing_w: Floats) -> list[Waypoint]:
         """It lets go at the peak of the swing, where a few milliseconds either way matter least."""
-        yaw, grip_m, release_w = bearing(self.goal_w - thing_w), 0.04, at_height(thing_w, self.RELEASE_M)
-        range_m, drop_m = np.linalg.norm((self.goal_w - thing_w)[:2]) + AIM_PAST_M, self.RELEASE_M - self.RIM_M / 2
+        off = self.rng.uniform(-0.025, 0.025, 3)
+        grip_m, release_w = self.rng.uniform(0.036, 0.043), at_height(thing_w, self.RELEASE_M) + off
+        yaw, range_m = bearing(self.goal_w - release_w), np.linalg.norm((self.goal_w - release_w)[:2]) + AIM_PAST_M
+        drop_m = release_w[2] - self.RIM_M / 2
         speed = range_m / np.cos(self.RISE_RAD) * np.sqrt(9.81 / 2 / (drop_m + range_m * np.tan(self.RISE_RAD)))
         velocity = speed * (np.cos(self.RISE_RAD) * along(yaw) + (0, 0, np.sin(self.RISE_RAD)))
         # At times from the release: how many seconds' worth of that velocity the tool is past it, and the width.
@@ -187,7 +194,13 @@ class Toss(Task):
             for span_s, past_s, width_m in zip(np.r_[0.55, np.diff(times_s)], pasts_s, widths_m, strict=True)
         ]
         # It draws back with the bin in the camera's view, and only then cocks the wrist.
-        aiming = (1.1, swing[0][1] + 0.06 * along(yaw) + self.rng.normal(0, 0.012, 3), 0.3, yaw, grip_m)
+        aiming = (
+            1.1,
+            swing[0][1] + 0.06 * along(yaw) + self.rng.normal(0, 0.018, 3),
+            self.rng.normal(0.3, 0.05),
+            self.rng.normal(yaw, 0.05),
+            grip_m,
+        )
         return [*self.grasp(thing_w, 0.03, 0.75, yaw, grip_m), aiming, *swing, (0.6, release_w + 0.06 * velocity, 0.1, yaw, OPEN)]
 
     def shortfall(self, thing_w: Floats, upright: float) -> str | None:

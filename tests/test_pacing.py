@@ -1,0 +1,47 @@
+"""A policy that knows only where the tool was, half a second ago."""
+
+import numpy as np
+import pytest
+
+from umilegs.configs.runtime import BridgeSettings, SafetySettings
+from umilegs.manipulation.pacing import REACTION_S, Pacer
+from umilegs.sim2real.runtime.plan import History, Plan
+from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, Episode, minimum_jerk
+from umilegs.trajectories.poses import from_row
+
+TIMES_S, WIDTHS_M = 0.04 * np.arange(32), np.full(32, 0.04)
+TAUGHT_S = np.linspace(0, 3, 3001)
+TAUGHT_M = 0.8 * minimum_jerk(0.15 + 0.85 * TAUGHT_S / 3)
+TAUGHT_TOP_M_S = np.gradient(TAUGHT_M, TAUGHT_S).max()
+
+
+def taught(from_s):
+    return np.array([(x_m, 0, 0.4, *LEVEL_TOOL_WXYZ) for x_m in np.interp(from_s + TIMES_S, TAUGHT_S, TAUGHT_M)])
+
+
+def played(pacer):
+    """The tool's x at each tick, under the runtime's own plan."""
+    plan, tool, path_m = Plan(0, taught(0)[0], 0.04, SafetySettings()), History(0, taught(0)[0], 0.04), []
+    for tick in range(250):
+        tool.append(now_s := 0.02 * tick, plan.pose_at(now_s), 0.04)
+        path_m.append(tool.latest[0])
+        if tick % 5 == 0:
+            rows = taught(np.interp(tool.at([seen_s := now_s - 0.28])[0][0, 0], TAUGHT_M, TAUGHT_S))
+            delay_s = pacer.delay_s(seen_s, TIMES_S, from_row(rows), WIDTHS_M) if pacer else 0
+            plan.blend_in(now_s, seen_s + delay_s, Episode(TIMES_S, rows[:, :3], rows[:, 3:], WIDTHS_M), BridgeSettings().blend_s)
+    return np.array(path_m)
+
+
+def test_paced_chunks_move_the_tool_as_it_was_taught_where_others_lurch():
+    paced_m, unpaced_m = played(Pacer()), played(None)
+    assert paced_m[-1] == pytest.approx(TAUGHT_M[-1], abs=1e-3)
+    assert np.diff(paced_m).max() / 0.02 == pytest.approx(TAUGHT_TOP_M_S, rel=0.05)
+    assert np.diff(unpaced_m).max() / 0.02 > 1.5 * TAUGHT_TOP_M_S
+
+
+@pytest.mark.parametrize("next_s", [0.5, 9])
+def test_a_new_go_or_a_long_silence_starts_afresh(next_s):
+    pacer = Pacer()
+    assert pacer.delay_s(1, TIMES_S, from_row(taught(1)), WIDTHS_M) == REACTION_S
+    assert pacer.delay_s(1.1, TIMES_S, from_row(taught(1)), WIDTHS_M) == pytest.approx(REACTION_S - 0.1, abs=0.004)
+    assert pacer.delay_s(next_s, TIMES_S, from_row(taught(2)), WIDTHS_M) == REACTION_S
