@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from umilegs.configs.runtime import BridgeSettings, SafetySettings
-from umilegs.manipulation.pacing import REACTION_S, Pacer
+from umilegs.manipulation.pacing import REACTION_S, Pacer, WorldChunk
 from umilegs.sim2real.runtime.plan import History, Plan
 from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, Episode, minimum_jerk
-from umilegs.trajectories.poses import from_row
+from umilegs.trajectories.poses import as_row, from_row
 
 TIMES_S, WIDTHS_M = 0.04 * np.arange(32), np.full(32, 0.04)
 TAUGHT_S = np.linspace(0, 3, 3001)
@@ -19,6 +19,10 @@ def taught(from_s):
     return np.array([(x_m, 0, 0.4, *LEVEL_TOOL_WXYZ) for x_m in np.interp(from_s + TIMES_S, TAUGHT_S, TAUGHT_M)])
 
 
+def chunk(seen_s, from_s):
+    return WorldChunk(seen_s, seen_s + TIMES_S, from_row(taught(from_s)), WIDTHS_M)
+
+
 def played(pacer):
     """The tool's x at each tick, under the runtime's own plan."""
     plan, tool, path_m = Plan(0, taught(0)[0], 0.04, SafetySettings()), History(0, taught(0)[0], 0.04), []
@@ -26,9 +30,9 @@ def played(pacer):
         tool.append(now_s := 0.02 * tick, plan.pose_at(now_s), 0.04)
         path_m.append(tool.latest[0])
         if tick % 5 == 0:
-            rows = taught(np.interp(tool.at([seen_s := now_s - 0.28])[0][0, 0], TAUGHT_M, TAUGHT_S))
-            delay_s = pacer.delay_s(seen_s, TIMES_S, from_row(rows), WIDTHS_M) if pacer else 0
-            plan.blend_in(now_s, seen_s + delay_s, Episode(TIMES_S, rows[:, :3], rows[:, 3:], WIDTHS_M), BridgeSettings().blend_s)
+            new = chunk(now_s - 0.28, np.interp(tool.at([now_s - 0.28])[0][0, 0], TAUGHT_M, TAUGHT_S))
+            rows = as_row((new := pacer.paced(new) if pacer else new).poses_w)
+            plan.blend_in(now_s, new.times_s[0], Episode(TIMES_S, rows[:, :3], rows[:, 3:], WIDTHS_M), BridgeSettings().blend_s)
     return np.array(path_m)
 
 
@@ -42,6 +46,12 @@ def test_paced_chunks_move_the_tool_as_it_was_taught_where_others_lurch():
 @pytest.mark.parametrize("next_s", [0.5, 9])
 def test_a_new_go_or_a_long_silence_starts_afresh(next_s):
     pacer = Pacer()
-    assert pacer.delay_s(1, TIMES_S, from_row(taught(1)), WIDTHS_M) == REACTION_S
-    assert pacer.delay_s(1.1, TIMES_S, from_row(taught(1)), WIDTHS_M) == pytest.approx(REACTION_S - 0.1, abs=0.004)
-    assert pacer.delay_s(next_s, TIMES_S, from_row(taught(2)), WIDTHS_M) == REACTION_S
+    assert pacer.paced(chunk(1, 1)).times_s[0] == 1 + REACTION_S
+    assert pacer.paced(chunk(1.1, 1)).times_s[0] == pytest.approx(1 + REACTION_S, abs=0.004)
+    assert pacer.paced(chunk(next_s, 2)).times_s[0] == next_s + REACTION_S
+
+
+def test_a_stray_chunk_is_ignored_and_a_change_of_mind_is_not():
+    pacer = Pacer()
+    first = pacer.paced(chunk(0, 0))
+    assert [pacer.paced(chunk(seen_s, 3)) is first for seen_s in (0.1, 0.2, 0.3, 0.4)] == [True, True, True, False]

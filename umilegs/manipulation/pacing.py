@@ -4,7 +4,7 @@ A policy sees the robot half a second late, and cannot tell how long it has been
 same move again, and the tool goes in lurches. So each chunk is slid in time, to where it best carries on from the last.
 """
 
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
@@ -16,28 +16,41 @@ DELAYS_S = np.arange(-0.3, REACTION_S + 0.1, 0.004)
 COMPARED_S = np.linspace(0.3, 0.9, 13)  # After the observation, where the new chunk takes over
 POINTING_M, WIDTH_WEIGHT = 0.15, 2
 DELAY_COST_M_S = 0.01  # Where chunks match at any delay, as at rest, none is taken
+STRAY_M, MOST_DOUBT_S = 0.04, 0.35
+
+
+@dataclass(frozen=True)
+class WorldChunk:
+    """Times are since the operator said go, and poses are 4x4 matrices."""
+
+    seen_s: float
+    times_s: Floats
+    poses_w: Floats
+    widths_m: Floats
+
+    def delayed(self, delay_s: float) -> "WorldChunk":
+        return replace(self, times_s=self.times_s + delay_s)
+
+    def points_at(self, times_s: Floats) -> Floats:
+        """Place, pointing and width, all in metres."""
+        points = np.c_[self.poses_w[:, :3, 3], POINTING_M * self.poses_w[:, :3, 2], WIDTH_WEIGHT * self.widths_m]
+        return np.asarray(make_interp_spline(self.times_s, points, 1)(times_s.clip(self.times_s[0], self.times_s[-1])))
 
 
 class Pacer:
-    _last: Callable[[Floats], Floats]
-
     def __init__(self) -> None:
-        self._seen_s, self._ends_s = 0.0, -np.inf
+        self._last: WorldChunk | None = None
 
-    def delay_s(self, seen_s: float, times_s: Floats, poses_w: Floats, widths_m: Floats) -> float:
-        """What to add to the times of the chunk for the observation made at `seen_s`."""
-        path = make_interp_spline(times_s, np.c_[poses_w[:, :3, 3], POINTING_M * poses_w[:, :3, 2], WIDTH_WEIGHT * widths_m], 1)
-
-        def at(after_s: Floats) -> Floats:
-            return np.asarray(path(after_s.clip(times_s[0], times_s[-1])))
-
-        delay_s = REACTION_S  # A robot at rest starts from the chunk's beginning
-        if self._seen_s <= seen_s and len(compared_s := COMPARED_S[seen_s + COMPARED_S <= self._ends_s]):
-            misses = at(compared_s - DELAYS_S[:, None]) - self._last(seen_s + compared_s)
-            costs = (misses**2).sum(-1).mean(-1) + (DELAY_COST_M_S * DELAYS_S) ** 2
-            delay_s = float(
-                DELAYS_S[np.where(times_s[-1] + DELAYS_S >= min(times_s[-1], COMPARED_S[-1]), costs, np.inf).argmin()]
-            )
-        self._seen_s, self._ends_s = seen_s, seen_s + delay_s + times_s[-1]
-        self._last = lambda when_s: at(when_s - seen_s - delay_s)
-        return delay_s
+    def paced(self, new: WorldChunk) -> WorldChunk:
+        """The chunk to play. One that fits at no delay is taken for a stray guess, until the policy insists."""
+        last, compared_s = self._last, new.seen_s + COMPARED_S
+        if last is None or new.seen_s < last.seen_s or last.times_s[-1] < compared_s[0]:
+            self._last = new.delayed(REACTION_S)  # A robot at rest starts from the chunk's beginning
+            return self._last
+        delays_s = DELAYS_S[min(compared_s[-1] - new.times_s[-1], 0) <= DELAYS_S]  # None may leave the robot without targets
+        shared_s = compared_s[compared_s <= last.times_s[-1]]
+        misses = new.points_at(shared_s - delays_s[:, None]) - last.points_at(shared_s)
+        costs_m2 = (misses**2).sum(-1).mean(-1) + (DELAY_COST_M_S * delays_s) ** 2
+        may_doubt = new.seen_s - last.seen_s < MOST_DOUBT_S and 2 * len(shared_s) > len(compared_s)
+        self._last = last if may_doubt and costs_m2.min() > STRAY_M**2 else new.delayed(delays_s[costs_m2.argmin()])
+        return self._last

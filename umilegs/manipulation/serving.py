@@ -4,7 +4,7 @@ import numpy as np
 
 from umilegs.configs.policy import CAMERA, Series
 from umilegs.errors import UserError
-from umilegs.manipulation.pacing import Pacer
+from umilegs.manipulation.pacing import Pacer, WorldChunk
 from umilegs.manipulation.policy import Policy
 from umilegs.sim2real.bridge.protocol import Needs
 from umilegs.sim2real.bridge.server import Chunk, Observation
@@ -47,9 +47,9 @@ class ServedPolicy:
     def __call__(self, seen: Observation, noise: Floats | None = None) -> Chunk:
         poses, widths_m = from_actions(self.policy.predict(self.inputs(seen), noise))
         present_w, times_s = seen.tool_poses_w[-1], self.slowing * self.shape.actions.step_s * np.arange(len(poses))
-        poses_w = in_world(present_w, poses, self.shape.pose_form)
-        delay_s = self.pacer.delay_s(seen.time_s, times_s, poses_w, widths_m) if self.pacer else 0
-        return Chunk(times_s + delay_s, seen_from(present_w, poses_w), widths_m)
+        chunk = WorldChunk(seen.time_s, seen.time_s + times_s, in_world(present_w, poses, self.shape.pose_form), widths_m)
+        chunk = self.pacer.paced(chunk) if self.pacer else chunk
+        return Chunk(chunk.times_s - seen.time_s, seen_from(present_w, chunk.poses_w), chunk.widths_m)
 
     def example(self, seed: int = 0) -> Observation:
         """A still tool and blotchy pictures, to warm up with."""

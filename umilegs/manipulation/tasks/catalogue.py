@@ -201,7 +201,12 @@ class Toss(Task):
             self.rng.normal(yaw, 0.05),
             grip_m,
         )
-        return [*self.grasp(thing_w, 0.03, 0.75, yaw, grip_m), aiming, *swing, (0.6, release_w + 0.06 * velocity, 0.1, yaw, OPEN)]
+        return [
+            *self.grasp(thing_w - 0.002 * along(yaw), 0.022, 0.7, yaw, grip_m),
+            aiming,
+            *swing,
+            (0.6, release_w + 0.06 * velocity, 0.1, yaw, OPEN),
+        ]
 
     def shortfall(self, thing_w: Floats, upright: float) -> str | None:
         return None if abs(thing_w - self.goal_w)[:2].max() < self.HALF_M and thing_w[2] < self.RIM_M else "not in the bin"
