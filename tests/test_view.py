@@ -36,6 +36,12 @@ def test_the_robot_walks_after_the_handle_and_rides_out_a_shove():
         viewer.server.stop()
 
 
+def dark_pixels(page):
+    """Where the robot stands, clear of the page's own text."""
+    picture = page.screenshot(clip={"x": 250, "y": 160, "width": 250, "height": 140}, timeout=120_000)
+    return (np.asarray(PIL.Image.open(io.BytesIO(picture)).convert("L")) < 110).sum()
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
 def test_a_browser_shows_the_robot_and_its_buttons_reach_the_simulation():
     Path("take.csv").write_text(as_text(table_of(reach())))
@@ -49,9 +55,7 @@ def test_a_browser_shows_the_robot_and_its_buttons_reach_the_simulation():
             page.on("request", lambda request: asked.append(request.url))
             page.goto(f"http://127.0.0.1:{port}", timeout=120_000)
             expect(state := page.locator("textarea").first).to_have_value(re.compile("finished"), timeout=120_000)
-            scene = PIL.Image.open(io.BytesIO(page.screenshot(timeout=120_000))).convert("RGB").crop((0, 0, 550, 450))
-            red, green, blue = np.asarray(scene, int).transpose(2, 0, 1)
-            assert (red + green + blue < 250).sum() > 500  # Its dark calves and rods, on a white page
+            assert any(dark_pixels(page) > 300 for _ in range(30))  # The scene fades in
             page.get_by_role("button", name="Start again").click(timeout=120_000)
             expect(state).to_have_value("tracking", timeout=120_000)
             assert not [url for url in asked if url.startswith("http") and not url.startswith(f"http://127.0.0.1:{port}")]
