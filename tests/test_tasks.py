@@ -12,10 +12,14 @@ import numpy as np
 import pytest
 
 from umilegs.manipulation.tasks import gripper
+from umilegs.manipulation.tasks.bodies import Floating
 from umilegs.manipulation.tasks.catalogue import TASKS, THING
+from umilegs.manipulation.tasks.gripper import floating
 from umilegs.manipulation.tasks.trials import Conditions, Trial
+from umilegs.sim2real.runtime.sources import Playback
 from umilegs.trajectories.images import Video
 from umilegs.trajectories.readers import read_recording
+from umilegs.wbc.loading import USUAL_STANCE
 
 pytestmark = pytest.mark.usefixtures("elsewhere")
 ON_THE_FLOATING_GRIPPER = ("task", "eval", "cup", "scripted", "--floating", "--trials", 1, "--filmed", 0)
@@ -95,3 +99,14 @@ def test_the_whole_chain_runs_and_an_untrained_policy_honestly_fails(umilegs_jso
     policy = umilegs_json("policy", "train", "--data", "push.zarr.zip", "--out", "run", *shlex.split(tiny))["policy"]
     result = umilegs_json("task", "eval", "push", policy, "--trials", 1, "--filmed", 0)
     assert result["successes"] == 0 and sum(result["failures"].values()) == 1 and result["interval_percent"][0] == 0
+
+
+def test_the_camera_stays_fixed_to_the_moving_fingers():
+    task = TASKS["toss"](spec := floating(), rng := np.random.default_rng(0))
+    body, places = Floating(spec.compile(), rng), []
+    body.follow(Playback(task.script(body.data, body.tool.latest), is_placed=True), USUAL_STANCE)
+    for _ in range(50):
+        body.tick()
+        hand = body.data.body("hand")
+        places.append((body.data.camera("wrist").xpos - hand.xpos) @ hand.xmat.reshape(3, 3))
+    assert np.ptp(places, axis=0).max() < 1e-9
