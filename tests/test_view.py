@@ -1,7 +1,6 @@
 import io
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -60,7 +59,7 @@ def test_a_browser_shows_the_robot_and_its_buttons_reach_the_simulation():
             expect(state).to_have_value("tracking", timeout=120_000)
             assert not [url for url in asked if url.startswith("http") and not url.startswith(f"http://127.0.0.1:{port}")]
         finally:
-            server.send_signal(signal.SIGINT)
+            server.terminate()
 
 
 def test_a_recording_and_a_log_are_filmed(umilegs_json):
