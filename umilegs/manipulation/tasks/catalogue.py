@@ -16,7 +16,7 @@ from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, OPEN_WIDTH_M, Episode,
 Geom = mujoco.mjtGeom
 THING, GOAL, OPEN, SCRIPT_S, AT_REST_M_S = "thing", "goal", OPEN_WIDTH_M, 0.01, 0.03
 FOLLOW_THROUGH_S = 0.08  # Any longer, and a throw ends out of reach
-AIM_PAST_M = 0.18  # The ball leaves the fingers a little slower than they go
+AIM_PAST_M = 0.14  # The ball leaves the fingers a little slower than they go
 RED, BLUE = (0.85, 0.1, 0.1, 1), (0.1, 0.25, 0.9, 1)
 Waypoint = tuple[float, Floats, float, float, float]  # Seconds to get there, position, pitch, yaw and width
 
@@ -202,7 +202,7 @@ class Toss(Task):
             grip_m,
         )
         return [
-            *self.grasp(thing_w + 0.017 * along(yaw), 0.022, 0.5, yaw, grip_m),  # Deep, as a camera judges distance poorly
+            *self.grasp(thing_w - 0.002 * along(yaw), 0.022, 0.7, yaw, grip_m),
             aiming,
             *swing,
             (0.6, release_w + 0.06 * velocity, 0.1, yaw, OPEN),
