@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from umilegs.configs.runtime import BridgeSettings, SafetySettings
-from umilegs.manipulation.pacing import REACTION_S, Pacer, WorldChunk
+from umilegs.manipulation.pacing import Pacer, WorldChunk
 from umilegs.sim2real.runtime.plan import History, Plan
 from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, Episode, minimum_jerk
 from umilegs.trajectories.poses import as_row, from_row
@@ -37,7 +37,7 @@ def played(pacer):
 
 
 def test_paced_chunks_move_the_tool_as_it_was_taught_where_others_lurch():
-    paced_m, unpaced_m = played(Pacer()), played(None)
+    paced_m, unpaced_m = played(Pacer(0.08)), played(None)
     assert paced_m[-1] == pytest.approx(TAUGHT_M[-1], abs=1e-3)
     assert np.diff(paced_m).max() / 0.02 == pytest.approx(TAUGHT_TOP_M_S, rel=0.05)
     assert np.diff(unpaced_m).max() / 0.02 > 1.5 * TAUGHT_TOP_M_S
@@ -45,13 +45,13 @@ def test_paced_chunks_move_the_tool_as_it_was_taught_where_others_lurch():
 
 @pytest.mark.parametrize("next_s", [0.5, 9])
 def test_a_new_go_or_a_long_silence_starts_afresh(next_s):
-    pacer = Pacer()
-    assert pacer.paced(chunk(1, 1)).times_s[0] == 1 + REACTION_S
-    assert pacer.paced(chunk(1.1, 1)).times_s[0] == pytest.approx(1 + REACTION_S, abs=0.004)
-    assert pacer.paced(chunk(next_s, 2)).times_s[0] == next_s + REACTION_S
+    pacer = Pacer(0.08)
+    assert pacer.paced(chunk(1, 1)).times_s[0] == 1 + 0.45
+    assert pacer.paced(chunk(1.1, 1)).times_s[0] == pytest.approx(1 + 0.45, abs=0.004)
+    assert pacer.paced(chunk(next_s, 2)).times_s[0] == next_s + 0.45
 
 
 def test_a_stray_chunk_is_ignored_and_a_change_of_mind_is_not():
-    pacer = Pacer()
+    pacer = Pacer(0.08)
     first = pacer.paced(chunk(0, 0))
     assert [pacer.paced(chunk(seen_s, 3)) is first for seen_s in (0.1, 0.2, 0.3, 0.4)] == [True, True, True, False]

@@ -8,7 +8,7 @@ from pathlib import Path
 from umilegs.configs.reading import Reading
 from umilegs.errors import UserError, printable
 from umilegs.trajectories.episode import Episode
-from umilegs.trajectories.findings import findings_in
+from umilegs.trajectories.findings import faults
 from umilegs.trajectories.readers import read_recording, read_sound, within_reach
 from umilegs.trajectories.recording import Recording
 
@@ -37,7 +37,8 @@ def chosen_episode(path: Path, options: argparse.Namespace) -> Episode:
     if options.episode >= len(recording.episodes):
         raise UserError(f"{path} has episodes 0 to {len(recording.episodes) - 1}. Pass one of those as --episode.")
     tell_notes(path, recording)
-    errors = [finding for finding in findings_in(recording) if finding.severity == "error" and finding.episode == options.episode]
-    if errors:
-        raise UserError(f"{path}: {recording.name(options.episode)} {errors[0].message}.")
-    return recording.episodes[options.episode].moved(None, (0, 0, options.surface_height))
+    episode = recording.episodes[options.episode]
+    for _, severity, _, message in faults(episode):
+        if severity == "error":
+            raise UserError(f"{path}: {recording.name(options.episode)} {message}.")
+    return episode.moved(None, (0, 0, options.surface_height))

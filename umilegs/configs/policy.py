@@ -68,3 +68,7 @@ class PolicySettings(Section, frozen=True):
     checkpoint_seconds: Annotated[Positive, about("Time between checkpoints, each with a validation.")] = 120.0
     seed: Annotated[Seed, about("Picks the weights, the split and the batches.")] = 0
     device: Annotated[Literal["auto", "cpu", "cuda"], about("On a GPU it trains in bfloat16.")] = "auto"
+
+    @property
+    def has_pretrained_encoder(self) -> bool:
+        return self.pretrained and self.encoder != KEYPOINTS

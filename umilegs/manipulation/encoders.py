@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from umilegs.configs.policy import KEYPOINTS, PolicyShape, Series
+from umilegs.errors import UserError
 
 COLOUR_JITTER = 0.2
 
@@ -39,11 +40,12 @@ class PictureEncoder(nn.Module):
         self.pixels, self.is_vit = series.shape[-1], shape.encoder.startswith("vit")
         self.cropped = int(self.pixels * shape.crop)
         size: dict[str, Any] = {"img_size": self.pixels} if self.is_vit else {}
-        self.backbone: Any = (
-            Keypoints()
-            if shape.encoder == KEYPOINTS
-            else timm.create_model(shape.encoder, pretrained, global_pool="", num_classes=0, **size)
-        )
+        if shape.encoder == KEYPOINTS:
+            self.backbone: Any = Keypoints()
+        elif timm.is_model(shape.encoder.partition(".")[0]):
+            self.backbone = timm.create_model(shape.encoder, pretrained, global_pool="", num_classes=0, **size)
+        else:
+            raise UserError(f"names the encoder {shape.encoder}, which timm {timm.__version__} does not have")
         with torch.no_grad():
             self.features = self.eval()(torch.zeros(1, *series.shape)).shape[1]
 

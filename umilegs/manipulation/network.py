@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-import timm
 import torch
 from diffusers.schedulers.scheduling_ddim import DDIMScheduler
 from torch import Tensor, nn
 from torch.nn import functional
 
-from umilegs.configs.policy import KEYPOINTS, PolicyShape, Series
+from umilegs.configs.policy import PolicyShape, Series
 from umilegs.errors import UserError
 from umilegs.manipulation.encoders import PictureEncoder
 from umilegs.manipulation.unet import UNet
@@ -23,8 +22,6 @@ def is_picture(series: Series) -> bool:
 
 
 def require_buildable(shape: PolicyShape) -> None:
-    if shape.encoder != KEYPOINTS and not timm.is_model(shape.encoder.partition(".")[0]):
-        raise UserError(f"names the encoder {shape.encoder}, which timm {timm.__version__} does not have")
     if any(width % shape.groups or width % 8 for width in shape.widths) or shape.actions.steps % 2 ** (len(shape.widths) - 1):
         raise UserError(
             f"has U-Net widths {shape.widths}, which must be multiples of 8 and halve {shape.actions.steps} steps evenly"
@@ -94,9 +91,8 @@ class Network(nn.Module):
         guess = self.unet(noisy, self.unet.modulations(levels, observed := self.observed(observation))) + self.sketch(observed)
         if self.shape.prediction == "epsilon":
             return functional.mse_loss(guess.float(), noise)
-        return functional.smooth_l1_loss(
-            guess.float(), clean, beta=0.05
-        )  # Squares would spend everything on the fastest moves, and blur them
+        # Squares would spend everything on the fastest moves, and blur them.
+        return functional.smooth_l1_loss(guess.float(), clean, beta=0.05)
 
     def actions(self, observation: dict[str, Tensor], noise: Tensor) -> Tensor:
         levels, batch, observed = self.scheduler.timesteps, len(noise), self.observed(observation)

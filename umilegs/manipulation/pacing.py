@@ -11,9 +11,8 @@ from scipy.interpolate import make_interp_spline
 
 from umilegs.trajectories.episode import Floats
 
-REACTION_S = 0.45  # The camera's latency, a network, and the targets that the robot is committed to
-DELAYS_S = np.arange(-0.3, REACTION_S + 0.1, 0.004)
-COMPARED_S = np.linspace(0.3, 0.9, 13)  # After the observation, where the new chunk takes over
+TRANSIT_S = 0.37  # The camera's latency, a network, and the targets that the robot is committed to
+COMPARED_S = np.linspace(-0.15, 0.45, 13)  # Around the robot's reaction, where the new chunk takes over
 POINTING_M, WIDTH_WEIGHT = 0.15, 2
 DELAY_COST_M_S = 0.01  # Where chunks match at any delay, as at rest, none is taken
 STRAY_M, MOST_DOUBT_S = 0.04, 0.35
@@ -38,16 +37,19 @@ class WorldChunk:
 
 
 class Pacer:
-    def __init__(self) -> None:
+    def __init__(self, inference_s: float) -> None:
+        self.reaction_s = TRANSIT_S + inference_s
+        self._delays_s = np.arange(-0.3, self.reaction_s + 0.1, 0.004)
         self._last: WorldChunk | None = None
 
     def paced(self, new: WorldChunk) -> WorldChunk:
         """The chunk to play. One that fits at no delay is taken for a stray guess, until the policy insists."""
-        last, compared_s = self._last, new.seen_s + COMPARED_S
+        last, compared_s = self._last, new.seen_s + self.reaction_s + COMPARED_S
         if last is None or new.seen_s < last.seen_s or last.times_s[-1] < compared_s[0]:
-            self._last = new.delayed(REACTION_S)  # A robot at rest starts from the chunk's beginning
+            self._last = new.delayed(self.reaction_s)  # A robot at rest starts from the chunk's beginning
             return self._last
-        delays_s = DELAYS_S[min(compared_s[-1] - new.times_s[-1], 0) <= DELAYS_S]  # None may leave the robot without targets
+        least_s = min(compared_s[-1] - new.times_s[-1], 0)  # No delay may leave the robot without targets
+        delays_s = self._delays_s[self._delays_s >= least_s]
         shared_s = compared_s[compared_s <= last.times_s[-1]]
         misses = new.points_at(shared_s - delays_s[:, None]) - last.points_at(shared_s)
         costs_m2 = (misses**2).sum(-1).mean(-1) + (DELAY_COST_M_S * delays_s) ** 2

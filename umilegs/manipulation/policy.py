@@ -78,7 +78,7 @@ def filled(shape: PolicyShape, weights: dict[str, Tensor]) -> Network:
             raise UserError(
                 f"lacks finite weights {name} of shape {tuple(empty.shape)}, so it is damaged or of another architecture"
             )
-    if unused := [name for name in weights.keys() - wanted.keys() if name.startswith(("unet", "encoders"))]:
+    if unused := [name for name in weights.keys() - wanted.keys() if not name.startswith(("scale.", "offset."))]:
         raise UserError(f"has weights {min(unused)}, which {shape.encoder} and this U-Net do not")
     network = Network(shape)
     network.load_state_dict({name: weights[name] for name in wanted})

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as distributed
 from torch.optim.swa_utils import AveragedModel
 
-from umilegs.configs.policy import KEYPOINTS, PolicySettings
+from umilegs.configs.policy import PolicySettings
 from umilegs.errors import UserError
 from umilegs.files import write_atomically
 from umilegs.manipulation.demonstrations import Demonstrations
@@ -44,7 +44,7 @@ class Trainer:
         torch.manual_seed(settings.seed)
         self.settings, self.data, self.device, self.step = settings, data, device, stored["step"] if stored else 0
         try:
-            network = Network(data.shape, settings.pretrained and not stored)
+            network = Network(data.shape, settings.has_pretrained_encoder and not stored)
         except UserError as problem:
             raise UserError(f"the policy {problem}.") from None
         except (RuntimeError, OSError) as problem:
@@ -55,8 +55,8 @@ class Trainer:
         self.network = network.to(device).train()
         self.averaged = AveragedModel(network, multi_avg_fn=average, use_buffers=True)
         groups = [
-            {"params": [*network.unet.parameters(), *(network.sketcher.parameters() if network.sketcher else ())], "share": 1},
-            {"params": network.encoders.parameters(), "share": 0.1 ** (settings.pretrained and settings.encoder != KEYPOINTS)},
+            {"params": part.parameters(), "share": 0.1 if part is network.encoders and settings.has_pretrained_encoder else 1}
+            for part in network.children()
         ]
         self.optimiser = torch.optim.AdamW(groups, betas=(0.95, 0.999), weight_decay=1e-6, fused=True)
         self.parts: dict[str, Any] = {"network": self.network, "averaged": self.averaged, "optimiser": self.optimiser}

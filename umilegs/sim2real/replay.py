@@ -97,10 +97,8 @@ def replay(job: Replay) -> Trial:
     rng = np.random.default_rng(job.seed)
     bench = Bench(robot, controller, rng, job.motor_delay_s, job.localiser, job.bump_height_m)
     simulated = bench.robot
-    heading, behind_m = (
-        tool_heading_of(job.episode.tool_quat_w[0]),
-        float(robot.tool_pose_b(robot.link_poses_b(robot.default_pose))[0, 3]),
-    )
+    heading = tool_heading_of(job.episode.tool_quat_w[0])
+    behind_m = float(robot.tool_pose_b(robot.link_poses_b(robot.default_pose))[0, 3])
     behind_w = np.r_[job.episode.tool_pos_w[0, :2] - behind_m * np.array([np.cos(heading), np.sin(heading)]), heading]
     placement_w = behind_w + rng.uniform(-1, 1, 3) * (0.15, 0.15, 0.3) if job.placement_w is None else job.placement_w
     bench.stand_at(placement_w[:2], placement_w[2])

@@ -70,7 +70,8 @@ class Floating:
             data.mocap_pos[holder], data.mocap_quat[holder], data.ctrl = pos_w, quat_w, self.width_m
             mujoco.mj_step(self.model, data)
         self.steps += STEPS_PER_TICK
-        mujoco.mj_forward(self.model, data)  # The camera too. If it lagged the fingers, each picture would give away the speed
+        mujoco.mj_kinematics(self.model, data)
+        mujoco.mj_camlight(self.model, data)  # If the camera lagged the fingers, each picture would give away the speed
         self.tool.append(self.now(), np.concatenate(tool_pose_w(data)), self.width_m)
         if reason := self.source and self.source.update(self.now(), self.plan, self.tool):
             self.source = None

@@ -81,10 +81,10 @@ class Task(ABC):
             times_s, path[:, :3], wxyz(Rotation.from_euler("xyz", path[:, 3:6]) * rotation(LEVEL_TOOL_WXYZ)), path[:, 6]
         )
 
-    def grasp(self, thing_w: Floats, height_m: float, pitch: float, yaw: float, grip_m: float) -> list[Waypoint]:
+    def grasp(self, held_w: Floats, pitch: float, yaw: float, grip_m: float) -> list[Waypoint]:
         """The approach and the hold are a little off, as a person's are, so that a policy learns to correct."""
-        above = at_height(thing_w - 0.09 * along(yaw), height_m + 0.1) + self.rng.normal(0, 0.015, 3)
-        at = at_height(thing_w + self.rng.uniform(0.004, 0.018) * along(yaw), height_m + self.rng.uniform(-0.004, 0.005))
+        above = held_w - 0.1 * along(yaw) + (0, 0, 0.1) + self.rng.normal(0, 0.015, 3)
+        at = held_w + self.rng.uniform(-0.007, 0.007) * along(yaw) + (0, 0, self.rng.uniform(-0.004, 0.005))
         pitch += self.rng.normal(0, 0.04)
         return [
             (1.2, above, self.rng.normal(pitch, 0.04), self.rng.normal(yaw, 0.04), OPEN),
@@ -111,7 +111,7 @@ class Cup(Task):
     def waypoints(self, thing_w: Floats) -> list[Waypoint]:
         pitch, grip_m, over = 0.75, 0.033, self.goal_w + 0.012 * along(0)
         return [
-            *self.grasp(thing_w, 0.05, pitch, 0, grip_m),
+            *self.grasp(at_height(thing_w + 0.011 * along(0), 0.05), pitch, 0, grip_m),
             (0.6, at_height(thing_w, 0.14) + self.rng.normal(0, 0.01, 3), pitch, 0, grip_m),
             (1.0, at_height(over, 0.12) + self.rng.normal(0, 0.008, 3), pitch, 0, grip_m),
             (0.7, at_height(over, 0.062), pitch, 0, grip_m),
@@ -202,7 +202,7 @@ class Toss(Task):
             grip_m,
         )
         return [
-            *self.grasp(thing_w - 0.002 * along(yaw), 0.022, 0.7, yaw, grip_m),
+            *self.grasp(at_height(thing_w + 0.009 * along(yaw), 0.022), 0.7, yaw, grip_m),
             aiming,
             *swing,
             (0.6, release_w + 0.06 * velocity, 0.1, yaw, OPEN),

@@ -89,7 +89,9 @@ class Trial(contextlib.ExitStack):
         if conditions.policy != SCRIPTED:
             from umilegs.manipulation.serving import ServedPolicy
 
-            served = ServedPolicy(learned(conditions.policy), pacer=Pacer() if conditions.is_paced else None)
+            served = ServedPolicy(
+                learned(conditions.policy), pacer=Pacer(conditions.inference_s) if conditions.is_paced else None
+            )
             policy, needs = lambda seen: served(seen, rng.normal(size=(served.shape.actions.steps, 10))), served.needs
             period_s = PERIOD_S if len(needs.picture_ages_s) > 1 else 1 / BRIDGE.rate_hz
             wrist = WristCamera(self.body.data, self.body.now, Calibration().camera_latency_ms / 1000, needs.pixels, period_s)
@@ -97,7 +99,7 @@ class Trial(contextlib.ExitStack):
             self.watchers.append(wrist.tick)
         self.server = self.enter_context(PolicyServer(policy, needs, f"inproc://{uuid.uuid4()}"))
         self.relay = self.enter_context(Relay(f"inproc://{uuid.uuid4()}", self.server.address, rng, NETWORK_S))
-        self.relay.thinking_s = conditions.inference_s
+        self.relay.thinking_s, self._thinking_until_s = conditions.inference_s, 0.0
         self.bridge = self.enter_context(contextlib.closing(Bridge(self.relay.address, None, BRIDGE, camera)))
         if is_filmed:
             self._film(self.enter_context(contextlib.closing(Eye(model, 480, 320))))
@@ -122,7 +124,9 @@ class Trial(contextlib.ExitStack):
         for watcher in self.watchers:
             watcher()
         self.relay.pump(now_s)
-        self.server.answer(0)
+        if now_s > self._thinking_until_s - 1e-6 and self.server.socket.poll(0):  # It thinks about one request at a time
+            self.server.answer(0)
+            self._thinking_until_s = now_s + self.conditions.inference_s
         self.relay.pump(now_s)
         return stopped
 
