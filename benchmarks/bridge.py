@@ -60,7 +60,8 @@ def true_error_cm(episode, log_path, truth):
     tool_w = Rotation.from_euler("z", -heading_of(base)).apply(truth[:, 8:11] - base[:3, 3] * (1, 1, 0))
     for before, tick in zip(log.ticks, log.ticks[1:], strict=False):
         if tick.state == "tracking" != before.state:
-            script, since_s = placed_at(episode, np.array(tick.target_pose_w), OPEN_WIDTH_M), truth[:, 0] - tick.time_s
+            script = placed_at(episode, np.array(tick.target_pose_w), OPEN_WIDTH_M)
+            since_s = truth[:, 0] - tick.time_s
             scored = (since_s > SCORED_FROM_S) & (since_s < script.duration_s)
             errors.append(np.linalg.norm(tool_w[scored] - script.at(since_s[scored])[0], axis=1))
     return round(100 * float(np.concatenate(errors).mean()), 2)

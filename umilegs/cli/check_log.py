@@ -20,13 +20,12 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         gap = replayed(log)
     names, misses_mrad = log.header.joint_names, 1000 * (gap.measured - gap.simulated)
     gaps_mrad = dict(zip(names, np.sqrt((misses_mrad**2).mean(0)).round(1).tolist(), strict=True))
-    overall_mrad, worst = round(float(np.sqrt((misses_mrad**2).mean())), 1), max(names, key=gaps_mrad.__getitem__)
+    overall_mrad = round(float(np.sqrt((misses_mrad**2).mean())), 1)
+    worst = max(names, key=gaps_mrad.__getitem__)
     headline = f"The joints are {overall_mrad} mrad from the model's, and {worst} is the furthest, at {gaps_mrad[worst]}."
 
-    figure, shown = (
-        Figure(figsize=(11, 11), dpi=100, layout="constrained"),
-        slice(None, None, 1 + len(gap.times_s) // MOST_POINTS),
-    )
+    figure = Figure(figsize=(11, 11), dpi=100, layout="constrained")
+    shown = slice(None, None, 1 + len(gap.times_s) // MOST_POINTS)
     for axes, name, *curves in zip(
         figure.subplots(6, 3, sharex=True).flat, names, gap.measured.T, gap.simulated.T, misses_mrad.T / 1000, strict=True
     ):

@@ -76,12 +76,15 @@ def plots(episode: Episode, errors: Floats, judgement: Judgement) -> dict[str, A
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    reading, named = reading_of(options), options.out / options.path.resolve().name if options.out else options.path
+    reading = reading_of(options)
+    named = options.out / options.path.resolve().name if options.out else options.path
     tracking, report = beside(named, ".npz"), beside(named, ".html")
     if not report.parent.is_dir():
         raise UserError(f"there is no folder {report.parent}. Make it, or pass another --out.")
-    recording, controller = read_recording(options.path, reading), named_controller(options.controller)
-    faulty, scene = faulty_episodes(options.path, recording, reading), options.scene and read_scene(options.scene)
+    recording = read_recording(options.path, reading)
+    controller = named_controller(options.controller)
+    faulty = faulty_episodes(options.path, recording, reading)
+    scene = options.scene and read_scene(options.scene)
     surface_m = options.surface_height if options.surface_height is not None else (scene and scene.table_height_m) or 0
     if (lowest_m := surface_m + min(e.tool_pos_w[:, 2].min() for e in recording.episodes)) > REACHABLE_HEIGHTS_M[1] - 0.4:
         recording.notes.append(

@@ -15,7 +15,9 @@ OVER_DDS = ("loop-killed", "loop-hung")
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    known, controller, outcomes = [*faults.FAULTS, *OVER_DDS], named_controller(options.controller), []
+    known = [*faults.FAULTS, *OVER_DDS]
+    controller = named_controller(options.controller)
+    outcomes = []
     if unknown := set(options.only or ()) - set(known):
         raise UserError(f"there is no fault {min(unknown)}. The faults are: {', '.join(known)}.")
     for name in options.only or known:

@@ -13,7 +13,8 @@ from umilegs.files import require_free, write_atomically
 def run(options: argparse.Namespace) -> dict[str, str]:
     out, robot = options.out, read_robot(options.robot)
     if out.suffix.lower() == ".urdf":
-        contents, advice = {out: as_urdf(robot)}, "Load it with replace_cylinder_with_capsule on, and an armature of 0.01"
+        contents = {out: as_urdf(robot)}
+        advice = "Load it with replace_cylinder_with_capsule on, and an armature of 0.01"
     elif out.suffix.lower() == ".xml":
         contents = {out: robot.mjcf.encode(), out.with_suffix(".toml"): msgspec.toml.encode(robot.config)}
         advice = "Edit both, and pass the first to `umilegs train --robot`"

@@ -41,7 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (UserError, KeyboardInterrupt) as problem:
         message = printable(" ".join(str(problem).splitlines())) or "interrupted."
         print(f"umilegs: {message}", file=sys.stderr)
-        result, status = {"error": message}, BAD_INPUT if isinstance(problem, UserError) else INTERRUPTED
+        result = {"error": message}
+        status = BAD_INPUT if isinstance(problem, UserError) else INTERRUPTED
     if "--json" in arguments and result is not None:
         print(msgspec.json.encode(result).decode())
     return status

@@ -85,7 +85,9 @@ def add_settings(parser: Parser, section: type, title: str, prefix: str = "") ->
         if isinstance(field.type, inspect.StructType):
             add_settings(parser, field.type.cls, field.name, f"{field.name}.")
             continue
-        kind, about, is_several = field.type.type, field.type.extra_json_schema, isinstance(field.default, tuple)
+        kind = field.type.type
+        about = field.type.extra_json_schema
+        is_several = isinstance(field.default, tuple)
         default = " ".join(map(str, field.default)) if is_several else str(field.default).lower()
         group.add_argument(
             f"--{prefix}{field.name}".replace("_", "-"),

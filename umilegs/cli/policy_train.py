@@ -51,7 +51,8 @@ def usable_episodes(options: argparse.Namespace, settings: PolicySettings) -> li
 
 
 def run(options: argparse.Namespace) -> dict[str, Any] | None:
-    stored, rank = read_checkpoint(options.out / CHECKPOINT) if options.resume else None, int(os.environ.get("RANK", 0))
+    stored = read_checkpoint(options.out / CHECKPOINT) if options.resume else None
+    rank = int(os.environ.get("RANK", 0))
     if not stored:
         require_unused(options.out)
     episodes = usable_episodes(options, settings := settings_of(options, stored))
@@ -63,7 +64,8 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
     }
     if stored and (stored["data"], stored["weighted"]) != (about["data"], about["weighted"]):
         raise UserError("--resume needs the same --data and --tracking as the run began with.")
-    rate_hz, held = typical_rate_hz(episodes), min(int(np.ceil(settings.held_out * len(episodes))), len(episodes) - 1)
+    rate_hz = typical_rate_hz(episodes)
+    held = min(int(np.ceil(settings.held_out * len(episodes))), len(episodes) - 1)
     training, validation = (
         Demonstrations(
             episodes[part], errors_m[part], shape_for(settings, rate_hz), rate_hz, settings.batch, (settings.seed, rank)

@@ -73,7 +73,8 @@ def plots(verdict: Verdict, trials: list[Trial]) -> Figure:
     figure = Figure(figsize=(10, 7), dpi=110, layout="constrained")
     position, angle, speed, delay = figure.subplots(2, 2).flat
     for trial in trials[:MOST_PLOTTED_TRIALS]:
-        times_s, colour = np.arange(len(trial.ticks)) * TICK_S, "tab:red" if trial.failure else "tab:blue"
+        times_s = np.arange(len(trial.ticks)) * TICK_S
+        colour = "tab:red" if trial.failure else "tab:blue"
         position.plot(times_s, 100 * trial.ticks[:, 0], color=colour, alpha=0.35, linewidth=0.7)
         angle.plot(times_s, np.degrees(trial.ticks[:, 1]), color=colour, alpha=0.35, linewidth=0.7)
         speed.plot(trial.ticks[::3, 2], 100 * trial.ticks[::3, 0], ".", color=colour, alpha=0.3, markersize=3)

@@ -150,10 +150,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             stack.callback(source.close)
         header = Header.of(controller, settings, calibration)
         logbook = stack.enter_context(contextlib.closing(Logbook(log.open("xb"), header, rig.now())))
-        say, operator = (
-            stack.enter_context(printer()),
-            Operator() if options.lock_step else Operator(stack.enter_context(keyboard())),
-        )
+        say = stack.enter_context(printer())
+        operator = Operator() if options.lock_step else Operator(stack.enter_context(keyboard()))
         say(f"Recording to {log}" + ("" if options.auto else f"\n{KEYS}"))
         if not options.sim:
             stack.enter_context(punctual())

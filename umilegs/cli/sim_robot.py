@@ -24,10 +24,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     controller = named_controller(options.controller)
     if options.truth:
         require_free(options.truth)
-    robot, port = (
-        lying_robot(controller.description.robot, controller.joint_names, truth, options.seed),
-        options.port or USUAL_PORTS[kind],
-    )
+    robot = lying_robot(controller.description.robot, controller.joint_names, truth, options.seed)
+    port = options.port or USUAL_PORTS[kind]
     localiser, rows, noted = SimulatedLocaliser(robot, kind, getattr(truth, kind) or MARKERS), [], 0
     with ServedRobot(robot, localiser, options.domain, port) as served, caught(EVERY_STOP) as signals, punctual():
         reach = f"--interface lo --domain {options.domain} --localiser.kind {kind} --localiser.port {port}"

@@ -65,7 +65,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             write_film(partial, frames, round(1 / (TICKS_A_FRAME * TICK_S)))
         print(f"Video: {video}")
     failures = Counter(result.failures[0] for result in results if result.failures[0])
-    successes, final = options.trials - failures.total(), sum(result.failures[-1] is None for result in results)
+    successes = options.trials - failures.total()
+    final = sum(result.failures[-1] is None for result in results)
     low, high = (round(end, 1) for end in wilson_percent(successes, options.trials))
     for failure, count in failures.most_common():
         print(f"{count} failed: {failure}")

@@ -49,7 +49,8 @@ def film(show: Simulation | LoggedRun, path: Path) -> None:
 def run(options: argparse.Namespace) -> dict[str, Any] | None:
     if options.video and not (options.data or options.log):
         raise UserError("--video needs something to play. Pass --data or --log.")
-    make_show, controllers = show_maker(options), list(dict.fromkeys([*options.controller, "bundled"]))
+    make_show = show_maker(options)
+    controllers = list(dict.fromkeys([*options.controller, "bundled"]))
     if options.video:
         require_film_name(options.video)
         film(make_show(controllers[0], options.localiser), options.video)

@@ -30,7 +30,8 @@ def pairs_that_meet(robot: Robot) -> list[tuple[int, int]]:
 class Collisions:
     def __init__(self, robot: Robot) -> None:
         model = robot.model
-        is_box, size = as_tensor(model.geom_type == mujoco.mjtGeom.mjGEOM_BOX) > 0, as_tensor(model.geom_size)
+        is_box = as_tensor(model.geom_type == mujoco.mjtGeom.mjGEOM_BOX) > 0
+        size = as_tensor(model.geom_size)
         half_sizes = torch.where(is_box[:, None], size, size[:, 1:2] * torch.eye(3)[2])
         self.half_sizes, longest_last = half_sizes.sort(stable=True)
         self.radius = torch.where(is_box, 0, size[:, 0])

@@ -23,7 +23,8 @@ def as_tensor(values: Any) -> Tensor:
 
 def transform(pos: Any, quat: Any) -> Tensor:
     matrix = torch.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = quat_to_matrix(as_tensor(quat)).round(decimals=6), as_tensor(pos)
+    matrix[:3, :3] = quat_to_matrix(as_tensor(quat)).round(decimals=6)
+    matrix[:3, 3] = as_tensor(pos)
     return matrix
 
 

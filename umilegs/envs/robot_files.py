@@ -85,7 +85,8 @@ def read_robot(name: str | None = None) -> RobotFiles:
     require_file(path := ROBOTS / f"{name}.xml" if name in bundled_robots() else Path(name), MOST_BYTES)
     config_text = read_limited(blamed := path.with_suffix(".toml"), MOST_BYTES)
     try:
-        config, blamed = msgspec.convert(tomllib.loads(config_text.decode("utf-8-sig")), RobotConfig), path
+        config = msgspec.convert(tomllib.loads(config_text.decode("utf-8-sig")), RobotConfig)
+        blamed = path
         files = RobotFiles(mujoco.MjSpec.from_file(str(path)).to_xml(), config)
         fault = next(faults(spec_of(files).compile(), config), None)
     except (ValueError, KeyError) as problem:

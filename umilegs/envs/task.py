@@ -100,12 +100,17 @@ def settled(robot: Robot) -> mujoco.MjData:
 class Task:
     def __init__(self, robot: Robot, settings: TaskSettings, weights: RewardSettings, preview_s: Tensor = PREVIEW_S) -> None:
         self.preview_s = preview_s
-        self.robot, self.settings, self.weights, self.collisions = robot, settings, weights, Collisions(robot)
+        self.robot = robot
+        self.settings = settings
+        self.weights = weights
+        self.collisions = Collisions(robot)
         rest = settled(robot)
-        self.rest_qpos, self.rest_tool_pos = as_tensor(rest.qpos), as_tensor(rest.site("tool").xpos - [*rest.qpos[:2], 0])
+        self.rest_qpos = as_tensor(rest.qpos)
+        self.rest_tool_pos = as_tensor(rest.site("tool").xpos - [*rest.qpos[:2], 0])
         tool_quat = rest.qpos[3:7].copy()
         mujoco.mju_mat2Quat(tool_quat, rest.site("tool").xmat)
-        self.rest_tool_quat, self.rest_feet = as_tensor(tool_quat), robot.foot_pos_b(robot.link_poses_b(robot.default_pose))
+        self.rest_tool_quat = as_tensor(tool_quat)
+        self.rest_feet = robot.foot_pos_b(robot.link_poses_b(robot.default_pose))
 
     def drive(self, task: TaskState, command: Tensor) -> tuple[TaskState, Drive]:
         """Before the physics."""
@@ -133,7 +138,8 @@ class Task:
     ) -> tuple[Outcome, Tensor, Tensor]:
         """The outcome, where the feet now are, and what a critic should know of this tick."""
         robot, commands = self.robot, before.task.motors.commands
-        base_to_world, poses_b = quat_to_matrix(state.base_quat_w), robot.link_poses_b(state.joint_pos)
+        base_to_world = quat_to_matrix(state.base_quat_w)
+        poses_b = robot.link_poses_b(state.joint_pos)
         tool_w = base_to_world @ robot.tool_pose_b(poses_b)[:3]
         foot_pos_w = state.base_pos_w + robot.foot_pos_b(poses_b) @ base_to_world.T
         target_pos_w, target_quat_w = targets_at(table, script, script.clock_s - torch.tensor([0, TICK_S]))
@@ -206,7 +212,8 @@ class Task:
             preview_s=random_preview_s(roughness * settings.short_preview_share),
             stance=assignment.stance,
         )
-        sensors, forces = new_sensors(state, roughness * settings.phone_share), new_disturbances(robot, settings, roughness)
+        sensors = new_sensors(state, roughness * settings.phone_share)
+        forces = new_disturbances(robot, settings, roughness)
         task = TaskState(script, new_motors(robot, settings), sensors, forces, foot_pos_w=torch.zeros(4, 3))
         return World(task, state, physique)
 

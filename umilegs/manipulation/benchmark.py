@@ -34,7 +34,9 @@ def inference(device: torch.device, seconds: float) -> dict[str, Any]:
     durations_s: list[list[float]] = []
     while np.sum(durations_s) < 2 * seconds or len(durations_s) < 3:
         seed = 100 + len(durations_s)
-        probe, times_s, actions = (served.inputs(served.example(seed)), np.random.default_rng(seed).normal(size=(16, 10))), [], []
+        probe = (served.inputs(served.example(seed)), np.random.default_rng(seed).normal(size=(16, 10)))
+        times_s = []
+        actions = []
         for policy in (quick, plain):
             started_s = time.perf_counter()
             actions.append(policy.predict(*probe))

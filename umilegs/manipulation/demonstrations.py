@@ -57,7 +57,10 @@ class Demonstrations(torch.utils.data.Dataset):
         batch: int,
         seed: tuple[int, ...],
     ) -> None:
-        self.shape, self.batch, self.seed, self.stride = shape, batch, seed, round(shape.actions.step_s * rate_hz)
+        self.shape = shape
+        self.batch = batch
+        self.seed = seed
+        self.stride = round(shape.actions.step_s * rate_hz)
         self.episodes = even = [episode if is_even(episode, rate_hz) else episode.resampled(rate_hz) for episode in episodes]
         self.ends = np.cumsum(lengths := np.array([len(episode.times_s) for episode in even]))
         self.starts, self.owners = self.ends - lengths, np.arange(len(even)).repeat(lengths)
@@ -89,11 +92,9 @@ class Demonstrations(torch.utils.data.Dataset):
     def numbers(self, rows: NDArray[np.integer], rng: Generator | None = None) -> dict[str, Floats]:
         """All but the pictures."""
         past = self._around(rows, np.arange(1 - self.shape.inputs["robot0_eef_pos"].steps, 1))
-        coming, past_w, start_w = (
-            self._around(rows, np.arange(self.shape.actions.steps)),
-            from_row(self.poses_w[past]),
-            self.start_poses_w[self.owners[rows]],
-        )
+        coming = self._around(rows, np.arange(self.shape.actions.steps))
+        past_w = from_row(self.poses_w[past])
+        start_w = self.start_poses_w[self.owners[rows]]
         widths_m = self.widths_m[past]
         if rng:
             widths_m = rng.normal(widths_m, WIDTH_NOISE_M)
@@ -120,7 +121,8 @@ class Demonstrations(torch.utils.data.Dataset):
         ends = [{name: (v.min((0, 1)), v.max((0, 1))) for name, v in self.numbers(rows).items()} for rows in parts]
         fitted = {}
         for name, ranged in RANGED.items():
-            least, most = np.min([part[name][0] for part in ends], 0), np.max([part[name][1] for part in ends], 0)
+            least = np.min([part[name][0] for part in ends], 0)
+            most = np.max([part[name][1] for part in ends], 0)
             scale, offset = np.ones_like(least), np.zeros_like(least)
             scale[ranged] = 2 / (most - least)[ranged].clip(1e-3)
             offset[ranged] = -(scale * (most + least) / 2)[ranged]

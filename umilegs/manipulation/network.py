@@ -39,7 +39,8 @@ class Network(nn.Module):
     def __init__(self, shape: PolicyShape, pretrained: bool = False) -> None:
         super().__init__()
         require_buildable(shape)
-        self.shape, self.order = shape, sorted(shape.inputs, key=lambda name: (not is_picture(shape.inputs[name]), name))
+        self.shape = shape
+        self.order = sorted(shape.inputs, key=lambda name: (not is_picture(shape.inputs[name]), name))
         encoders = {
             name: PictureEncoder(shape, series, pretrained) for name, series in shape.inputs.items() if is_picture(series)
         }

@@ -36,7 +36,8 @@ class Policy:
                 f"the observation lacks {', '.join(sorted(missing))}. This policy takes {', '.join(sorted(expected))}."
             )
         expected["noise"] = (actions.steps, *actions.shape)
-        given, inputs = {**observation, "noise": torch.randn(expected["noise"]).numpy() if noise is None else noise}, {}
+        given = {**observation, "noise": torch.randn(expected["noise"]).numpy() if noise is None else noise}
+        inputs = {}
         for name, shape in expected.items():
             values = np.array(given[name], np.float32)
             if values.shape != shape or not np.isfinite(values).all():

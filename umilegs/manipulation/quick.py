@@ -114,5 +114,8 @@ def quickened(policy: Policy, device: torch.device) -> tuple[Policy, dict[str, A
         with warnings.catch_warnings(action="ignore"):
             shares, duration_s = probed(candidate := change(policy))
         if duration_s < best_s and abs(shares - truth).max() < MOST_DEVIATION:
-            policy, best_s, kept, deviation = candidate, duration_s, [*kept, name], float(abs(shares - truth).max())
+            policy = candidate
+            best_s = duration_s
+            kept = [*kept, name]
+            deviation = float(abs(shares - truth).max())
     return policy, {"changes": kept, "latency_ms": round(1000 * best_s, 1), "deviation_percent": round(100 * deviation, 3)}

@@ -46,7 +46,8 @@ class ServedPolicy:
 
     def __call__(self, seen: Observation, noise: Floats | None = None) -> Chunk:
         poses, widths_m = from_actions(self.policy.predict(self.inputs(seen), noise))
-        present_w, times_s = seen.tool_poses_w[-1], self.slowing * self.shape.actions.step_s * np.arange(len(poses))
+        present_w = seen.tool_poses_w[-1]
+        times_s = self.slowing * self.shape.actions.step_s * np.arange(len(poses))
         chunk = WorldChunk(seen.time_s, seen.time_s + times_s, in_world(present_w, poses, self.shape.pose_form), widths_m)
         chunk = self.pacer.paced(chunk) if self.pacer else chunk
         return Chunk(chunk.times_s - seen.time_s, seen_from(present_w, chunk.poses_w), chunk.widths_m)

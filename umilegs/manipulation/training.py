@@ -70,11 +70,9 @@ class Trainer:
 
     def losses(self) -> Iterator[float]:
         """Takes the steps that are left, one for each loss."""
-        settings, is_cuda, rank = (
-            self.settings,
-            self.device.type == "cuda",
-            distributed.get_rank() if distributed.is_initialized() else 0,
-        )
+        settings = self.settings
+        is_cuda = self.device.type == "cuda"
+        rank = distributed.get_rank() if distributed.is_initialized() else 0
         shared = torch.nn.parallel.DistributedDataParallel(self.network) if distributed.is_initialized() else self.network
         warm_up = min(WARM_UP_SHARE * settings.steps, MOST_WARM_UP)
         for batch in torch.utils.data.DataLoader(

@@ -43,7 +43,9 @@ def plain(config: Any) -> Any:
 
 
 def require_supported(policy: dict[str, Any]) -> None:
-    kind, encoder, scheduler = policy["_target_"].rpartition(".")[2], policy.get("obs_encoder", {}), policy["noise_scheduler"]
+    kind = policy["_target_"].rpartition(".")[2]
+    encoder = policy.get("obs_encoder", {})
+    scheduler = policy["noise_scheduler"]
     unsupported = {
         f"a {kind}": kind != "DiffusionUnetTimmPolicy",
         f"the encoder {encoder.get('model_name')}, which is no ViT": not str(encoder.get("model_name")).startswith("vit"),
@@ -97,7 +99,8 @@ def read_umi_checkpoint(path: Path) -> tuple[PolicyShape, dict[str, Tensor]]:
         with torch.serialization.safe_globals(stand_ins()):
             stored = torch.load(path, "cpu", weights_only=True, mmap=True)
         config = plain(stored["cfg"])
-        shape, weights = shape_of(config), stored["state_dicts"]["ema_model" if config["training"]["use_ema"] else "model"]
+        shape = shape_of(config)
+        weights = stored["state_dicts"]["ema_model" if config["training"]["use_ema"] else "model"]
         renamed = {
             re.sub(old, new, name, count=1): value
             for name, value in weights.items()

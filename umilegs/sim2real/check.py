@@ -120,7 +120,8 @@ def check(
         running = {name: pool.map(replay, jobs) for name, jobs in groups.items()}
         training = summarise(exam.play(episodes, seed))
         trials = {name: list(results) for name, results in running.items()}
-    mujoco, sweep = summarise(trials["own"]), {delay_ms: summarise(trials[delay_ms]) for delay_ms in SWEPT_DELAYS_MS}
+    mujoco = summarise(trials["own"])
+    sweep = {delay_ms: summarise(trials[delay_ms]) for delay_ms in SWEPT_DELAYS_MS}
     reasons = reasons_to_fail(mujoco, training, sweep, physx)
     failures = dict(Counter(trial.failure for trial in trials["own"] if trial.failure).most_common())
     bundled = summarise(trials["bundled"]) if compare else None

@@ -105,7 +105,9 @@ def slowed(episode: Episode, around_s: float) -> tuple[Episode, str]:
 class Judge:
     def __init__(self, controller: Controller, episodes: list[Episode], scene: Scene | None, seed: int) -> None:
         """The episodes' z is above the floor."""
-        self.controller, self.episodes, self.seed = controller, [episode.poses_only() for episode in episodes], seed
+        self.controller = controller
+        self.episodes = [episode.poses_only() for episode in episodes]
+        self.seed = seed
         self.exam = Exam.of(controller, FEW_ROBOTS if len(episodes) <= 2 * FEW_ROBOTS else MANY_ROBOTS)
         self.robot = self.exam.robot
         self.obstacles = scene and Obstacles(self.robot, scene, np.concatenate([e.tool_pos_w for e in episodes]), MARGIN_M)

@@ -52,13 +52,16 @@ class Bench:
     ) -> None:
         torch.manual_seed(int(rng.integers(2**32)))
         physique = random_physique(robot, TaskSettings(), roughness=torch.zeros(()))
-        model, self.bumps_w = model_with_bumps(robot) if bump_height_m else copy.copy(robot.model), physique.bumps_w
-        self.bumps_w[2], self.feet_b = bump_height_m, robot.foot_pos_b(robot.link_poses_b(robot.default_pose))
+        model = model_with_bumps(robot) if bump_height_m else copy.copy(robot.model)
+        self.bumps_w = physique.bumps_w
+        self.bumps_w[2] = bump_height_m
+        self.feet_b = robot.foot_pos_b(robot.link_poses_b(robot.default_pose))
         write_physique(robot, physique, model.__getattribute__)
         mujoco.mj_setConst(model, mujoco.MjData(model))
         self.controller, self.localiser = controller, localiser
         self.robot = SimulatedRobot(model, robot.config, controller.joint_names, rng, motor_delay_s)
-        self.robot.kp_scale, self.robot.kd_scale = (physique.kp / robot.kp).numpy(), (physique.kd / robot.kd).numpy()
+        self.robot.kp_scale = (physique.kp / robot.kp).numpy()
+        self.robot.kd_scale = (physique.kd / robot.kd).numpy()
 
     def _command(self, joint_targets: Floats) -> Command:
         return Command(joint_targets, self.controller.kp, self.controller.kd, OPEN_WIDTH_M)
@@ -113,7 +116,8 @@ def replay(job: Replay) -> Trial:
         commands.append(controller.step(**bench.readings(now_s), targets=script.at, stance=job.stance))
         bench.tick(commands[-1])
         pos_w, quat_w = simulated.tool_pose_w()
-        error_m, torque = np.linalg.norm(pos_w - target_pos_w[tick + 1]), simulated.data.actuator_force[simulated.motor_ids]
+        error_m = np.linalg.norm(pos_w - target_pos_w[tick + 1])
+        torque = simulated.data.actuator_force[simulated.motor_ids]
         if failure := simulated.collision() or (None if error_m < LOST_M else LOST):
             break
         if times_s[tick + 1] > SCORED_FROM_S:

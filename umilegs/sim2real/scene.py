@@ -99,7 +99,8 @@ class Obstacles:
             shape = {"pos": box.centre, "size": np.divide(box.size, 2), "quat": turns[box.yaw_deg]}
             spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, contype=0, conaffinity=1, margin=margin_m, **shape)
         self.model = spec.compile()
-        self.data, self.first_box = mujoco.MjData(self.model), int(self.model.body_geomnum[0]) - len(self.boxes)
+        self.data = mujoco.MjData(self.model)
+        self.first_box = int(self.model.body_geomnum[0]) - len(self.boxes)
 
     def first_hit(self, qpos: Floats, within_m: float, every: int = 1) -> tuple[int, str] | None:
         """The tick at which the robot first comes within a distance, up to the margin, and what meets what."""

@@ -84,7 +84,8 @@ def up_axis_faults(episode: Episode) -> Iterator[Fault]:
 
 
 def faults(episode: Episode) -> Iterator[Fault]:
-    steps_s, travel_m = np.diff(episode.times_s), np.linalg.norm(np.diff(episode.tool_pos_w, axis=0), axis=1)
+    steps_s = np.diff(episode.times_s)
+    travel_m = np.linalg.norm(np.diff(episode.tool_pos_w, axis=0), axis=1)
     if (stalled := np.r_[False, steps_s <= 0]).any():
         frame, where = at_first(stalled)
         yield "time", "error", frame, f"has a time that does not increase {where}. Sort its frames, or split it there"

@@ -60,7 +60,8 @@ def toss(rng: Generator, start: Floats, spread: float) -> list[Move]:
         return np.array([distance * np.cos(aim), distance * np.sin(aim), rng.uniform(*height), 0, rng.uniform(*pitch), aim])
 
     pick = hand_pose(rng, 0.5, (LOWEST_TOOL_M, 0.2))
-    back, release = along_aim((-0.32, -0.05), (0.12, 0.45), (0.3, 1)), along_aim((0.1, 0.42), (0.45, 0.8), (-0.55, 0.1))
+    back = along_aim((-0.32, -0.05), (0.12, 0.45), (0.3, 1))
+    release = along_aim((0.1, 0.42), (0.45, 0.8), (-0.55, 0.1))
     swing_s = max(0.35, 1.875 * float(np.linalg.norm((release - back)[:3])) / rng.uniform(1.3, 3.4))
     picking = [move(start, pick, rng.uniform(0.25, 0.5)), (0.25, pick)] * (rng.random() < 0.6)
     drawing_back = move(pick if picking else start, back, rng.uniform(0.25, 0.5))

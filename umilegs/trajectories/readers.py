@@ -88,7 +88,8 @@ def corrected(episode: Episode, reading: Reading) -> Episode:
         turn = rotation(np.where(length > 0, quat_w, 1)) * rotation(
             LEVEL_TOOL_WXYZ if reading.tool_axes != "umi" else (1, 0, 0, 0)
         )
-        pos_w, quat_w = pos_w + turn.apply(reading.tool_offset or (0, 0, 0)), with_continuous_sign(wxyz(turn) * length)
+        pos_w = pos_w + turn.apply(reading.tool_offset or (0, 0, 0))
+        quat_w = with_continuous_sign(wxyz(turn) * length)
     width_m = None if episode.width_m is None else scale * episode.width_m
     take_ends = episode.take_ends and corrected(episode.take_ends, replace(reading, up="z"))
     episode = replace(episode, times_s=times_s, tool_pos_w=pos_w, tool_quat_w=quat_w, width_m=width_m, take_ends=take_ends)

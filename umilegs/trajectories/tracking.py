@@ -36,7 +36,8 @@ def read_errors_m(path: Path, episodes: list[Episode]) -> list[Floats]:
     content = io.BytesIO(read_limited(path, 2**30))
     try:
         stored = np.load(content)
-        version, rows = stored["format"], np.split(stored["position_error_m"], stored["episode_ends"][:-1])
+        version = stored["format"]
+        rows = np.split(stored["position_error_m"], stored["episode_ends"][:-1])
         by_fingerprint = dict(zip(stored["fingerprints"].tolist(), rows, strict=True))
     except Exception:  # NumPy's and zipfile's errors share no narrower base
         raise UserError(f"{path} is cut short, or is not the .feasibility.npz that `umilegs data feasible` wrote.") from None

@@ -64,7 +64,8 @@ def physics(robots: int, device: torch.device, seconds: float) -> Comparison:
     physique = torch.vmap(lambda calm: random_physique(robot, Settings().task, calm).pack(), randomness="different")(
         torch.zeros(robots)
     )
-    compiled, rows = CompiledPhysics(robot, device), [x.to(device) for x in (state, physique, drive)]
+    compiled = CompiledPhysics(robot, device)
+    rows = [x.to(device) for x in (state, physique, drive)]
 
     def ours() -> None:
         rows[0] = compiled.step(*rows)
@@ -116,9 +117,11 @@ def training(settings: Settings, device: torch.device, seconds: float) -> Compar
     trainer = Trainer(Robot(), overridden(settings, {"motions": {"generated": 512}}, "bench"), [], device)
     if has_warp(device):
         physics = WarpPhysics(trainer.robot, settings.ppo.robots, device)
-        peer, peer_is = stock_iteration(trainer, "compiled", physics), "stock rsl_rl and our task's kernels on MuJoCo Warp"
+        peer = stock_iteration(trainer, "compiled", physics)
+        peer_is = "stock rsl_rl and our task's kernels on MuJoCo Warp"
     elif device.type == "cuda":
         peer, peer_is = stock_iteration(trainer, "compiled"), "stock rsl_rl on our kernels"
     else:
-        peer, peer_is = stock_iteration(trainer, "mujoco"), "stock rsl_rl and the same task in eager torch on mujoco.batch"
+        peer = stock_iteration(trainer, "mujoco")
+        peer_is = "stock rsl_rl and the same task in eager torch on mujoco.batch"
     return race(trainer.iterate, peer, settings.ppo.robots * settings.ppo.rollout_ticks, seconds, "samples a second", peer_is)

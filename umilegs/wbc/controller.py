@@ -54,8 +54,11 @@ class WholeBodyController:
 
     def __init__(self, robot: Robot, settings: ControllerSettings) -> None:
         self.robot, self.settings = robot, settings
-        self.estimator, self.arm_prior, self.gait_prior = Estimator(robot), ArmPrior(robot), GaitPrior(robot, settings.trot_hz)
-        self.lower, self.upper = torch.cat([robot.lower[LEGS], robot.arm_lower]), torch.cat([robot.upper[LEGS], robot.arm_upper])
+        self.estimator = Estimator(robot)
+        self.arm_prior = ArmPrior(robot)
+        self.gait_prior = GaitPrior(robot, settings.trot_hz)
+        self.lower = torch.cat([robot.lower[LEGS], robot.arm_lower])
+        self.upper = torch.cat([robot.upper[LEGS], robot.arm_upper])
 
     def observe(self, memory_row: Tensor, readings: Readings) -> Observation:
         robot, settings = self.robot, self.settings
@@ -78,7 +81,8 @@ class WholeBodyController:
         track, arm, gait = memory.track, memory.arm, memory.gait
         if settings.estimator:
             track, base = self.estimator.step(track, readings, base, poses_b)
-        tool_b, target_to_world = robot.tool_pose_b(poses_b)[:3], quat_to_matrix(readings.target_quat)
+        tool_b = robot.tool_pose_b(poses_b)[:3]
+        target_to_world = quat_to_matrix(readings.target_quat)
         if settings.arm_prior:
             arm = self.arm_prior.step(arm, base, readings.joint_pos, readings.target_pos, readings.target_quat)
         if settings.gait_prior:

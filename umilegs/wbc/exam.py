@@ -41,11 +41,9 @@ class Exam:
     @classmethod
     def of(cls, controller: Controller, robots: int, backend: Backend | None = None) -> "Exam":
         """By default on the quickest back end."""
-        robot, stored, source = (
-            Robot(controller.description.robot),
-            controller.description.training.settings,
-            str(controller.path),
-        )
+        robot = Robot(controller.description.robot)
+        stored = controller.description.training.settings
+        source = str(controller.path)
         settings = overridden(Settings(), {} if controller.is_imported else stored, source)
         settings = overridden(settings, {"backend": backend or ("compiled" if can_compile(CPU) else "mujoco")}, source)
         halves = (
@@ -67,11 +65,17 @@ class Exam:
 
     @torch.no_grad()
     def _play_batch(self, episodes: list[Episode], seed: int, roughness: float, stances: list[Stance]) -> list[Trial]:
-        motions, count, nq = Motions(episodes, np.ones(len(episodes)), CPU), len(episodes), self.robot.model.nq
+        motions = Motions(episodes, np.ones(len(episodes)), CPU)
+        count = len(episodes)
+        nq = self.robot.model.nq
         fleet = self._fleet = self._fleet or Fleet(self.controller, self.settings, motions, self.robots)
-        fleet.motions, assigned, own = motions, Assignment.unpack(fleet.assignments), torch.arange(self.robots) % count
+        fleet.motions = motions
+        assigned = Assignment.unpack(fleet.assignments)
+        own = torch.arange(self.robots) % count
         assigned.first_row[:], assigned.last_row[:] = motions.first_rows[own], motions.last_rows[own]
-        assigned.is_exam[:], assigned.roughness[:], assigned.is_placed[:] = 1, roughness, bool(stances)
+        assigned.is_exam[:] = 1
+        assigned.roughness[:] = roughness
+        assigned.is_placed[:] = bool(stances)
         assigned.stance[:] = torch.tensor(stances)[own] if stances else 0
         torch.manual_seed(seed)
         observations = fleet.restart()

@@ -63,7 +63,9 @@ def tidy(values: Tensor) -> list[float]:
 def export_controller(
     path: Path, controller: WholeBodyController, actor: torch.nn.Module, networks: dict[str, Tensor], training: Provenance
 ) -> None:
-    robot, graph, generator = controller.robot, ControllerGraph(controller, actor).eval(), torch.Generator().manual_seed(0)
+    robot = controller.robot
+    graph = ControllerGraph(controller, actor).eval()
+    generator = torch.Generator().manual_seed(0)
     memory = torch.zeros(Memory.width())
     for _ in range(5):
         inputs = {name: value.clone() for name, value in vars(reference_readings(robot, generator)).items()} | {"memory": memory}

@@ -62,7 +62,8 @@ class GaitPrior:
         self.quarter_weight_n = -robot.mass.sum() * GRAVITY_W[2] / 4
         # Half of each foot's stride per unit of pace, for a stance that lasts half a cycle. Shape (4, 3, 3).
         self.strides = torch.stack([X.expand(4, 3), Y.expand(4, 3), cross(Z, stance_b)], -1) * STRIDE_GAINS / (4 * trot_hz)
-        self.lift_per_spin, self.lift_per_tilt = skew(stance_b).mT[:, 2] * SWAY_DAMPING_S, stance_b * TILT_RESPONSE
+        self.lift_per_spin = skew(stance_b).mT[:, 2] * SWAY_DAMPING_S
+        self.lift_per_tilt = stance_b * TILT_RESPONSE
 
     def step(self, gait: Gait, base: Base, link_poses_b: Tensor, readings: Readings, target_to_world: Tensor) -> Gait:
         robot, heading_to_world = self.robot, heading_frame(base.to_world)

@@ -34,7 +34,9 @@ class Stance(NamedTuple):
     crouch_m: float = 0.0
 
 
-USUAL_STANCE, LEAST_STANCE, MOST_STANCE = Stance(), Stance(-1.25, -0.08, 0), Stance(1.25, 0.15, 0.04)
+USUAL_STANCE = Stance()
+LEAST_STANCE = Stance(-1.25, -0.08, 0)
+MOST_STANCE = Stance(1.25, 0.15, 0.04)
 
 
 def require_stance(stance: Stance) -> None:

@@ -55,7 +55,8 @@ class WarpPhysics:
         warp.config.quiet = True
         warp.set_device(str(device))
         lean = lean_model(robot, mujoco.mjtSolver.mjSOL_NEWTON, 2)
-        model, data = mujoco_warp.put_model(lean), mujoco_warp.make_data(lean, nworld=robots, nconmax=4, njmax=40)
+        model = mujoco_warp.put_model(lean)
+        data = mujoco_warp.make_data(lean, nworld=robots, nconmax=4, njmax=40)
         model.opt.warn_overflow = False
         self.substep: Callable[[], Any] = lambda: mujoco_warp.step(model, data)
         self.substep()

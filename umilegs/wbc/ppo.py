@@ -63,14 +63,16 @@ class SmoothPPO(PPO):
         super().__init__(**ppo_arguments(observations, settings))
         self.smoothness, self.is_cuda = settings.ppo.smoothness, observations["actor"].is_cuda
         self.log_std: Tensor = self.actor.distribution.log_std_param
-        self.rate, self.most_rate = torch.tensor(3e-4, device=self.device), torch.tensor(1e-2, device=self.device)
+        self.rate = torch.tensor(3e-4, device=self.device)
+        self.most_rate = torch.tensor(1e-2, device=self.device)
         self.optimizer = torch.optim.Adam(
             [*self.actor.parameters(), *self.critic.parameters()], self.rate, fused=True, capturable=self.is_cuda
         )
         # Captured graphs need everything they read and write to stay in place.
         self.chosen = torch.arange(self.storage.num_envs // self.num_mini_batches, device=self.device)
         self.advantages = torch.zeros_like(self.storage.advantages)
-        self.old_means, self.old_log_std = torch.zeros_like(self.storage.actions), torch.zeros_like(self.log_std)
+        self.old_means = torch.zeros_like(self.storage.actions)
+        self.old_log_std = torch.zeros_like(self.log_std)
         self.totals = torch.zeros(4, device=self.device)
         self.learn: Callable[[], None] | None = None
         self.losses = torch.compile(self._losses, dynamic=False) if self.is_cuda else self._losses
@@ -119,7 +121,8 @@ class SmoothPPO(PPO):
             rows.index_select(1, self.chosen) for rows in (seen, known, *rollout)
         )
         mean, log_std, old_log_std = self._output(self.actor, seen), self.log_std, self.old_log_std
-        surprise, old_surprise = (actions - mean) * (-log_std).exp(), (actions - old_mean) * (-old_log_std).exp()
+        surprise = (actions - mean) * (-log_std).exp()
+        old_surprise = (actions - old_mean) * (-old_log_std).exp()
         log_ratio = 0.5 * (old_surprise.square() - surprise.square()).sum(-1, keepdim=True) + (old_log_std - log_std).sum()
         ratio = log_ratio.clamp(max=10.0).exp()
         surrogate = -torch.minimum(advantages * ratio, advantages * ratio.clamp(1 - self.clip_param, 1 + self.clip_param)).mean()

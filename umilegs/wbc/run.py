@@ -84,7 +84,8 @@ def reopen(folder: Path) -> Run:
         [Episode(*(x.numpy() for x in arrays)) for arrays in recordings[part]] for part in ("recorded", "held_out")
     )
     settings = overridden(Settings(), saved["settings"], str(folder / CHECKPOINT))
-    robot, ancestry = msgspec.convert(saved["robot"], RobotFiles), msgspec.convert(saved["ancestry"], Provenance | None)
+    robot = msgspec.convert(saved["robot"], RobotFiles)
+    ancestry = msgspec.convert(saved["ancestry"], Provenance | None)
     progress = saved["trainer"], saved["seconds"], saved["non_finite_resets"]
     return Run(folder, settings, recorded, held_out, robot, ancestry, None, *progress)
 

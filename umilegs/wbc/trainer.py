@@ -95,7 +95,9 @@ class Trainer:
         }
 
     def _assign(self) -> None:
-        settings, next_up, samples = self.settings, Assignment.unpack(self.fleet.assignments), self.samples + self.prior_samples
+        settings = self.settings
+        next_up = Assignment.unpack(self.fleet.assignments)
+        samples = self.samples + self.prior_samples
         next_up.first_row[:], next_up.last_row[:] = self.motions.draw(settings.ppo.robots, settings.motions.hard_share)
         next_up.roughness.fill_(min(1, FIRST_ROUGHNESS + (samples + 1) / (settings.task.roughness_samples + 1)))
         next_up.guidance.fill_(1 / (1 + samples / settings.reward.guidance_samples))

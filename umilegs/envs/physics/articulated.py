@@ -40,7 +40,8 @@ def twists_and_bias_forces(
     robot: Robot, screws: Tensor, inertias: Tensor, base_spin: Tensor, joint_vel: Tensor, gravity_b: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Each link's twist, and the wrench that holds it against gravity and inertia, in a frame that coasts with the base."""
-    twists, accels = [torch.cat([base_spin, torch.zeros(3)])], [torch.cat([torch.zeros(3), -gravity_b])]
+    twists = [torch.cat([base_spin, torch.zeros(3)])]
+    accels = [torch.cat([torch.zeros(3), -gravity_b])]
     for parent, relative in zip(robot.parent[1:], screws * joint_vel[:, None], strict=True):
         spin, velocity = twists[parent].split(3)
         drift = torch.cat([cross(spin, relative[:3]), cross(spin, relative[3:]) + cross(velocity, relative[:3])])

@@ -37,7 +37,8 @@ def shape_of(geom: Any, material: Any) -> Any:
     elif geom.type == mujoco.mjtGeom.mjGEOM_SPHERE:
         shape = physx.PhysxCollisionShapeSphere(geom.size[0], material)
     else:
-        shape, pose = physx.PhysxCollisionShapeCapsule(*geom.size[:2], material), pose * x_onto((0, 0, 1))
+        shape = physx.PhysxCollisionShapeCapsule(*geom.size[:2], material)
+        pose = pose * x_onto((0, 0, 1))
     shape.local_pose = pose
     return shape
 
@@ -54,7 +55,9 @@ class PhysxRobot:
     """One robot in a scene of its own. Joint values come and go in the model's order."""
 
     def __init__(self, robot: Robot, is_uneven: bool) -> None:
-        model, self.system, self.material = robot.model, physx.PhysxCpuSystem(), physx.PhysxMaterial(1, 1, 0)
+        model = robot.model
+        self.system = physx.PhysxCpuSystem()
+        self.material = physx.PhysxMaterial(1, 1, 0)
         self.robot, self.scene, self.system.timestep = robot, Scene([self.system]), SUBSTEP_S
         floor = physx.PhysxCollisionShapePlane(self.material)
         floor.local_pose = x_onto((0, 0, 1))
@@ -78,7 +81,8 @@ class PhysxRobot:
             self.scene.add_entity(entity)
         self.body = self.links[0].articulation
         self.order = [self.links.index(joint.child_link) - 1 for joint in self.body.active_joints]  # SAPIEN's is breadth first
-        self.ours, self.feet = np.argsort(self.order), [self.links[link].index for link in robot.foot_links]
+        self.ours = np.argsort(self.order)
+        self.feet = [self.links[link].index for link in robot.foot_links]
         self.body.sleep_threshold, self.body.solver_position_iterations = 0, SOLVER_ITERATIONS
 
     def _add_ground(self, shape: Any) -> Any:
@@ -98,12 +102,16 @@ class PhysxRobot:
 
     def put(self, qpos: Floats, com_vel_w: Floats, spin_w: Floats, joint_vel: Floats) -> None:
         body = self.body
-        body.root_pose, body.qpos, body.qvel = Pose(qpos[:3], qpos[3:7]), qpos[7:][self.order], joint_vel[self.order]
+        body.root_pose = Pose(qpos[:3], qpos[3:7])
+        body.qpos = qpos[7:][self.order]
+        body.qvel = joint_vel[self.order]
         body.root_linear_velocity, body.root_angular_velocity = com_vel_w, spin_w
 
     def tick(self, gains: Floats, targets: Floats, base_force_w: Floats, tool_force_w: Floats) -> Floats:
         """Laid out as a RobotState, but with the base's velocities at its centre of mass and in world axes."""
-        body, (kp, kd, damping), limit = self.body, gains[:, self.order], self.robot.torque_limit.numpy()[self.order]
+        body = self.body
+        kp, kd, damping = gains[:, self.order]
+        limit = self.robot.torque_limit.numpy()[self.order]
         for target in targets[:, self.order]:
             speed = body.qvel
             torque = (kp * (target - body.qpos) - kd * speed).clip(-limit, limit)
@@ -129,19 +137,24 @@ class PhysxPhysics:
     def __init__(self, robot: Robot, robots: int, is_uneven: bool = False) -> None:
         physx.set_scene_config(enable_tgs=False)  # With TGS, a robot at rest reports that its joints turn
         self.robots, self.nq = [PhysxRobot(robot, is_uneven) for _ in range(robots)], robot.model.nq
-        self.state, self.physique = torch.zeros(robots, RobotState.width()), torch.zeros(robots, Physique.width())
+        self.state = torch.zeros(robots, RobotState.width())
+        self.physique = torch.zeros(robots, Physique.width())
 
     def step(self, state_rows: Tensor, physique_rows: Tensor, drive_rows: Tensor) -> Tensor:
-        given, physique, drive = state_rows.cpu(), Physique.unpack(physique_rows.cpu()), Drive.unpack(drive_rows.cpu())
+        given = state_rows.cpu()
+        physique = Physique.unpack(physique_rows.cpu())
+        drive = Drive.unpack(drive_rows.cpu())
         for number in (physique_rows.cpu() != self.physique).any(1).nonzero()[:, 0]:
             self.robots[number].adopt(Physique.unpack(physique_rows[number].cpu()))
         state = RobotState.unpack(given)
         to_world = quat_to_matrix(state.base_quat_w)
         spin_w, lever_w = (to_world @ torch.stack([state.base_spin_b, physique.base_com], -1)).unbind(-1)
         placed = [x.numpy() for x in (given[:, : self.nq], state.base_vel_w + cross(spin_w, lever_w), spin_w, state.joint_vel)]
-        is_moved, tiles_w = (given != self.state).any(1), tile_pos_w(physique.bumps_w, state.base_pos_w).numpy()
+        is_moved = (given != self.state).any(1)
+        tiles_w = tile_pos_w(physique.bumps_w, state.base_pos_w).numpy()
         gains = torch.stack([physique.kp, physique.kd, physique.joint_damping], 1)
-        acting, rows = [x.numpy() for x in (gains, drive.joint_targets, drive.base_force_w, drive.tool_force_w)], []
+        acting = [x.numpy() for x in (gains, drive.joint_targets, drive.base_force_w, drive.tool_force_w)]
+        rows = []
         for number, robot in enumerate(self.robots):
             if is_moved[number]:  # The others keep their contacts' history
                 robot.put(*(values[number] for values in placed))
@@ -149,7 +162,8 @@ class PhysxPhysics:
                 robot.tile.pose = Pose(tiles_w[number])
             rows.append(robot.tick(*(values[number] for values in acting)))
 
-        self.state, self.physique = padded(torch.tensor(np.array(rows), dtype=torch.float32)), physique_rows.cpu().clone()
+        self.state = padded(torch.tensor(np.array(rows), dtype=torch.float32))
+        self.physique = physique_rows.cpu().clone()
         after = RobotState.unpack(self.state)
         to_world = quat_to_matrix(after.base_quat_w)
         after.base_vel_w.sub_(cross(after.base_spin_b, (to_world @ physique.base_com[..., None])[..., 0]))

@@ -46,11 +46,15 @@ class Body(Protocol):
 
 class Floating:
     def __init__(self, model: mujoco.MjModel, rng: Generator) -> None:
-        self.model, self.data, self.width_m, self.steps = model, mujoco.MjData(model), OPEN_WIDTH_M, 0
+        self.model = model
+        self.data = mujoco.MjData(model)
+        self.width_m = OPEN_WIDTH_M
+        self.steps = 0
         turn = Rotation.from_euler("xyz", rng.normal((0, READY_PITCH, 0), 0.04)) * rotation(LEVEL_TOOL_WXYZ)
         ready_w, tool = np.r_[rng.normal(READY_POS_W, 0.02), wxyz(turn)], model.site("tool")
         self.data.joint("hand").qpos = as_row(from_row(ready_w) @ np.linalg.inv(from_row(np.r_[tool.pos, tool.quat])))
-        self.plan, self.tool = Plan(0, ready_w, self.width_m, LIMITS), History(0, ready_w, self.width_m)
+        self.plan = Plan(0, ready_w, self.width_m, LIMITS)
+        self.tool = History(0, ready_w, self.width_m)
         self.source: Source | None = None
         for _ in range(10):
             self.tick()
@@ -64,7 +68,9 @@ class Floating:
         source.begin(self.now(), self.plan, self.tool)
 
     def tick(self) -> str | None:
-        data, holder, times_s = self.data, self.model.body(HOLDER).mocapid[0], self.now() + STEP_S * np.arange(STEPS_PER_TICK)
+        data = self.data
+        holder = self.model.body(HOLDER).mocapid[0]
+        times_s = self.now() + STEP_S * np.arange(STEPS_PER_TICK)
         for time_s, pos_w, quat_w in zip(times_s, *self.plan.at(times_s), strict=True):
             self.width_m += np.clip(self.plan.width_at(time_s) - self.width_m, -GRIPPER_M_S * STEP_S, GRIPPER_M_S * STEP_S)
             data.mocap_pos[holder], data.mocap_quat[holder], data.ctrl = pos_w, quat_w, self.width_m

@@ -41,7 +41,9 @@ class Task(ABC):
     goal_w: Floats
 
     def __init__(self, spec: mujoco.MjSpec, rng: Generator) -> None:
-        self.rng, goal, thing = rng, spec.worldbody.add_body(name=GOAL), spec.worldbody.add_body(name=THING)
+        self.rng = rng
+        goal = spec.worldbody.add_body(name=GOAL)
+        thing = spec.worldbody.add_body(name=THING)
         thing.add_freejoint(name=THING)
         thing.explicitinertial, thing.ipos = True, (0, 0, 0)
         self.lay_out(thing, goal)
@@ -99,12 +101,10 @@ class Cup(Task):
     def lay_out(self, thing: Any, goal: Any) -> None:
         middle, side = self.rng.uniform((0.88, -0.05, 0), (0.98, 0.05, 0)), self.rng.choice((-1, 1))
         apart = 0.1 * along(side * self.rng.uniform(1.0, 1.6))
-        thing.pos, thing.mass, thing.inertia, self.goal_w = (
-            at_height(middle - apart, 0.04),
-            0.12,
-            (9e-5, 9e-5, 6e-5),
-            middle + apart,
-        )
+        thing.pos = at_height(middle - apart, 0.04)
+        thing.mass = 0.12
+        thing.inertia = (9e-5, 9e-5, 6e-5)
+        self.goal_w = middle + apart
         thing.add_geom(name="cup", type=Geom.mjGEOM_CYLINDER, size=(0.025, 0.04, 0), rgba=RED)
         goal.add_geom(name="saucer", type=Geom.mjGEOM_CYLINDER, size=(0.07, 0.005, 0), pos=(0, 0, 0.005), rgba=BLUE)
 
@@ -128,11 +128,9 @@ class Push(Task):
     question, seconds = "Is the red kettlebell standing inside the blue circle?", 11
 
     def lay_out(self, thing: Any, goal: Any) -> None:
-        thing.pos, thing.mass, thing.inertia = (
-            self.rng.uniform((0.95, -0.12, 0.05), (1.1, 0.12, 0.05)),
-            4.5,
-            (0.012, 0.012, 0.008),
-        )
+        thing.pos = self.rng.uniform((0.95, -0.12, 0.05), (1.1, 0.12, 0.05))
+        thing.mass = 4.5
+        thing.inertia = (0.012, 0.012, 0.008)
         self.goal_w = at_height(thing.pos + self.rng.uniform(0.4, 0.6) * along(self.rng.uniform(-0.4, 0.4)), 0)
         iron = {"rgba": RED, "friction": (0.3, 0.005, 0.0001), "priority": 1}
         thing.add_geom(name="kettlebell", type=Geom.mjGEOM_CYLINDER, size=(0.06, 0.05, 0), **iron)
@@ -143,7 +141,8 @@ class Push(Task):
     def waypoints(self, thing_w: Floats) -> list[Waypoint]:
         """The open fingers cage it, so that it cannot slide off sideways."""
         yaw, pitch, width_m = bearing(self.goal_w - thing_w), 0.5, 0.07
-        behind, there = at_height(thing_w - 0.14 * along(yaw), 0.06), at_height(self.goal_w - 0.05 * along(yaw), 0.055)
+        behind = at_height(thing_w - 0.14 * along(yaw), 0.06)
+        there = at_height(self.goal_w - 0.05 * along(yaw), 0.055)
         touching = at_height(thing_w - 0.065 * along(yaw), 0.055)
         poses = [
             (1.6, behind + self.rng.normal(0, 0.008, 3)),
@@ -169,7 +168,9 @@ class Toss(Task):
     SWING_S, PITCH, FLICK_RAD_S = 0.65, 0.3, 4.5  # A flick of the wrist gives speed that the slew-limited shoulder cannot
 
     def lay_out(self, thing: Any, goal: Any) -> None:
-        thing.pos, thing.mass, thing.inertia = self.rng.uniform((0.85, -0.1, 0.028), (0.95, 0.1, 0.028)), 0.06, (2e-5,) * 3
+        thing.pos = self.rng.uniform((0.85, -0.1, 0.028), (0.95, 0.1, 0.028))
+        thing.mass = 0.06
+        thing.inertia = (2e-5,) * 3
         self.goal_w = at_height(thing.pos + self.rng.uniform(0.6, 0.72) * along(self.rng.uniform(-0.25, 0.25)), 0)
         thing.add_geom(name="ball", type=Geom.mjGEOM_SPHERE, size=(0.028, 0, 0), rgba=RED, condim=6, friction=(1, 0.005, 0.002))
         for x, y in ((1, 0), (-1, 0), (0, 1), (0, -1)):
@@ -180,7 +181,8 @@ class Toss(Task):
         """It lets go at the peak of the swing, where a few milliseconds either way matter least."""
         off = self.rng.uniform(-0.025, 0.025, 3)
         grip_m, release_w = self.rng.uniform(0.036, 0.043), at_height(thing_w, self.RELEASE_M) + off
-        yaw, range_m = bearing(self.goal_w - release_w), np.linalg.norm((self.goal_w - release_w)[:2]) + AIM_PAST_M
+        yaw = bearing(self.goal_w - release_w)
+        range_m = np.linalg.norm((self.goal_w - release_w)[:2]) + AIM_PAST_M
         drop_m = release_w[2] - self.RIM_M / 2
         speed = range_m / np.cos(self.RISE_RAD) * np.sqrt(9.81 / 2 / (drop_m + range_m * np.tan(self.RISE_RAD)))
         velocity = speed * (np.cos(self.RISE_RAD) * along(yaw) + (0, 0, np.sin(self.RISE_RAD)))

@@ -89,10 +89,9 @@ class Trial(contextlib.ExitStack):
         if conditions.policy != SCRIPTED:
             from umilegs.manipulation.serving import ServedPolicy
 
-            served = ServedPolicy(
-                learned(conditions.policy), pacer=Pacer(conditions.inference_s) if conditions.is_paced else None
-            )
-            policy, needs = lambda seen: served(seen, rng.normal(size=(served.shape.actions.steps, 10))), served.needs
+            pacer = Pacer(conditions.inference_s) if conditions.is_paced else None
+            self.served = ServedPolicy(learned(conditions.policy), pacer=pacer)
+            policy, needs = self._learner, self.served.needs
             period_s = PERIOD_S if len(needs.picture_ages_s) > 1 else 1 / BRIDGE.rate_hz
             wrist = WristCamera(self.body.data, self.body.now, Calibration().camera_latency_ms / 1000, needs.pixels, period_s)
             camera = self.enter_context(contextlib.closing(wrist)).camera
@@ -117,6 +116,9 @@ class Trial(contextlib.ExitStack):
         """It sees the truth, as a perfect camera would."""
         (then_w,), _ = self.truth.at([self.bridge.start_s + seen.time_s])
         return chunk_of(self.script, seen.time_s, from_row(then_w))
+
+    def _learner(self, seen: Observation) -> Chunk:
+        return self.served(seen, self.rng.normal(size=(self.served.shape.actions.steps, 10)))
 
     def _tick(self) -> str | None:
         stopped, now_s = self.body.tick(), self.body.now()
@@ -158,7 +160,8 @@ class Trial(contextlib.ExitStack):
             self.result.failures.append(failure := self._attempt(stance))
             if len(self.result.failures) > self.conditions.retries or body.accident() or self._is_verified(failure):
                 return self.result
-            now_w, stance = body.plan.pose_at(body.now()), Stance(self.rng.uniform(-RETRY_ASLANT_RAD, RETRY_ASLANT_RAD))
+            now_w = body.plan.pose_at(body.now())
+            stance = Stance(self.rng.uniform(-RETRY_ASLANT_RAD, RETRY_ASLANT_RAD))
             back = Episode.at_rest(ready_w, OPEN_WIDTH_M, 0.1).after_glide(now_w[:3], now_w[3:], OPEN_WIDTH_M)
             body.follow(Playback(back, is_placed=True), stance)
             for _ in ticks(back.duration_s + 0.1):

@@ -27,7 +27,9 @@ def serve_nothing(parent: Connection) -> None:
 
 def round_trips_s(seconds: float) -> list[float]:
     """From a new camera frame to a blended chunk, through a policy in another process that takes no time."""
-    context, pose_w, durations_s = multiprocessing.get_context("spawn"), np.array([0.7, 0, 0.4, 1, 0, 0, 0]), []
+    context = multiprocessing.get_context("spawn")
+    pose_w = np.array([0.7, 0, 0.4, 1, 0, 0, 0])
+    durations_s = []
     ours, theirs = context.Pipe()
     (server := context.Process(target=serve_nothing, args=(theirs,), daemon=True)).start()
     noise = np.random.default_rng(0).normal(size=(224, 224, 3))

@@ -59,7 +59,10 @@ class Bridge:
             self.reconnect()
         self.start_s, self.start_pose_w = now_s, plan.pose_at(now_s)
         self._asked: dict[int, Asked] = {}
-        self._number, self._due_s, self._used_s, self._ends_s = secrets.randbits(62), now_s, now_s, np.inf
+        self._number = secrets.randbits(62)
+        self._due_s = now_s
+        self._used_s = now_s
+        self._ends_s = np.inf
         self._trouble = "the policy does not answer"
 
     def update(self, now_s: float, plan: Plan, tool: History) -> str | None:

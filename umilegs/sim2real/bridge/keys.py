@@ -65,7 +65,8 @@ def new_socket(context: zmq.Context, kind: int, most_bytes: int, keys: Keys | No
     socket.linger, socket.sndhwm, socket.rcvhwm, socket.maxmsgsize, socket.immediate = 0, 8, 64, most_bytes, True
     socket.heartbeat_ivl, socket.heartbeat_timeout = 1000, 4000
     if keys:
-        socket.curve_secretkey, socket.curve_publickey = keys.secret.encode(), zmq.curve_public(keys.secret.encode())
+        socket.curve_secretkey = keys.secret.encode()
+        socket.curve_publickey = zmq.curve_public(keys.secret.encode())
         if keys.side == "policy":
             socket.curve_server = True
         else:

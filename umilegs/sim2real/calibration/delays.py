@@ -107,14 +107,13 @@ def picture_motion(pictures: Floats) -> Floats:
 
 
 def camera_latency(arrivals_s: Floats, pictures: Floats, times_s: Floats, tool_poses: Floats) -> Fit:
-    motion, turn_at, pos_at = (
-        picture_motion(pictures),
-        smooth_turning(times_s, tool_poses[:, 3:]),
-        smoothed(times_s, tool_poses[:, :3]),
-    )
+    motion = picture_motion(pictures)
+    turn_at = smooth_turning(times_s, tool_poses[:, 3:])
+    pos_at = smoothed(times_s, tool_poses[:, :3])
 
     def residual_at(latency_s: float) -> float:
-        turns, shifts = turn_at(arrivals_s - latency_s), np.diff(pos_at(arrivals_s - latency_s), axis=0)
+        turns = turn_at(arrivals_s - latency_s)
+        shifts = np.diff(pos_at(arrivals_s - latency_s), axis=0)
         return unexplained(motion, (turns[:-1].inv() * turns[1:]).as_rotvec(), turns[:-1].inv().apply(shifts))
 
     problem = "the pictures do not move with the wrist. Point the camera at something still, well lit and patterned"

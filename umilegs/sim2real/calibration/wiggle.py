@@ -50,8 +50,11 @@ def find_mount(ticks: list[Tick], fixes: list[RawPose], into: dict[str, Any], ki
     """Latency and rotation come from matching the IMU's turns, and the lever from where the legs put the base."""
     if len(fixes) < LEAST_MESSAGES:
         raise UserError("it sent too few poses")
-    times_s, arrivals_s, poses = column(ticks, "time_s"), column(fixes, "time_s"), column(fixes, "pose")
-    base_at, marker = delays.smooth_turning(times_s, column(ticks, "imu_quat")), rotation(poses[:, 3:])
+    times_s = column(ticks, "time_s")
+    arrivals_s = column(fixes, "time_s")
+    poses = column(fixes, "pose")
+    base_at = delays.smooth_turning(times_s, column(ticks, "imu_quat"))
+    marker = rotation(poses[:, 3:])
     mean_base = base_at(times_s).mean()
     seen = (marker.mean().inv() * marker).as_rotvec()
 

@@ -102,7 +102,8 @@ FAULTS: dict[str, tuple[Callable[[Scenario], object], State]] = {
 def problems_of(scenario: Scenario, expected: State) -> list[str]:
     """Judged by what MuJoCo says, not by what the runtime believes."""
     robot, pilot, path_w = scenario.robot, scenario.pilot, np.array(scenario.tool_path_w)
-    is_slack, is_low = not robot.model.actuator_gainprm[robot.motor_ids[LEGS], 0].any(), robot.data.qpos[2] < LOW_BASE_M
+    is_slack = not robot.model.actuator_gainprm[robot.motor_ids[LEGS], 0].any()
+    is_low = robot.data.qpos[2] < LOW_BASE_M
     peak_m_s = np.linalg.norm(path_w[5:] - path_w[:-5], axis=1).max() / (5 * TICK_S)
     checks: dict[str, Any] = {
         f"it ended {pilot.state}": pilot.state is expected,
@@ -132,10 +133,8 @@ def drilled(name: str, controller: Controller, seed: int) -> Outcome:
             scenario.robot.keys = 0
             scenario.press(Press.STAND, 0)
         scenario.run(WATCHED_S + UNROCKING_S * (expected is State.STANDING))
-        problems, pilot, reactions = (
-            early + problems_of(scenario, expected),
-            scenario.pilot,
-            list(scenario.loop.events)[events_before:],
-        )
+        problems = early + problems_of(scenario, expected)
+        pilot = scenario.pilot
+        reactions = list(scenario.loop.events)[events_before:]
     after_s = round(reactions[0].time_s - fault_s, 2) if reactions else None
     return Outcome(name, expected, pilot.state, pilot.reason, after_s, not problems, problems)

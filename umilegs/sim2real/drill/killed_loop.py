@@ -33,11 +33,9 @@ def serve_until(served: ServedRobot, is_done: Callable[[], object], seconds: flo
 
 
 def drilled(name: str, controller: Controller, seed: int) -> Outcome:
-    robot, domain, port = (
-        lying_robot(controller.description.robot, controller.joint_names, SIMULATED_CALIBRATION, seed),
-        random.randrange(20, 100),
-        free_port(),
-    )
+    robot = lying_robot(controller.description.robot, controller.joint_names, SIMULATED_CALIBRATION, seed)
+    domain = random.randrange(20, 100)
+    port = free_port()
     stiffness, problems = robot.model.actuator_gainprm[:, 0], []
     with (
         ServedRobot(robot, SimulatedLocaliser(robot, "mocap", MARKERS), domain, port) as served,

@@ -25,10 +25,12 @@ MODELS = ("X5_umi", "X5", "L5_umi", "L5")
 def configs(sdk: Any, model: str, description: Description) -> tuple[Any, Any]:
     """As the controller was trained. The SDK's own tool frame is never used: the controller's graph holds ours."""
     robot = sdk.RobotConfigFactory.get_instance().get_config(model)
-    robot.joint_pos_min, robot.joint_pos_max = np.array(description.lower[ARM]), np.array(description.upper[ARM])
+    robot.joint_pos_min = np.array(description.lower[ARM])
+    robot.joint_pos_max = np.array(description.upper[ARM])
     robot.joint_vel_max = np.array(description.arm_slew_rad_s)
     control = sdk.ControllerConfigFactory.get_instance().get_config("joint_controller", ARM_JOINTS)
-    control.default_kp, control.default_kd = np.array(description.kp[ARM]), np.array(description.kd[ARM])
+    control.default_kp = np.array(description.kp[ARM])
+    control.default_kd = np.array(description.kd[ARM])
     control.gravity_compensation, control.default_preview_time = False, 0.0  # The controller's targets hold its own
     control.background_send_recv, control.shutdown_to_passive = True, True
     return robot, control
@@ -36,7 +38,8 @@ def configs(sdk: Any, model: str, description: Description) -> tuple[Any, Any]:
 
 class Arx5:
     def __init__(self, sdk: Any, model: str, interface: str, description: Description) -> None:
-        self.sdk, self.arm = sdk, sdk.Arx5JointController(*configs(sdk, model, description), interface)
+        self.sdk = sdk
+        self.arm = sdk.Arx5JointController(*configs(sdk, model, description), interface)
         self._gains, self._stamp_s = np.zeros((2, ARM_JOINTS)), -1.0
 
     def read(self) -> Samples:

@@ -74,7 +74,8 @@ def quick_type(dtype: np.dtype[Any]) -> Any:
 
     def serialize(sample: Any, **_: Any) -> bytes:
         wire = np.zeros(end, np.uint8)
-        wire[:4], wire[wire_bytes] = list(LITTLE_ENDIAN_CDR), sample.record.view(np.uint8)[struct_bytes]
+        wire[:4] = list(LITTLE_ENDIAN_CDR)
+        wire[wire_bytes] = sample.record.view(np.uint8)[struct_bytes]
         return wire.tobytes()
 
     def deserialize(content: bytes) -> Any:
@@ -83,7 +84,9 @@ def quick_type(dtype: np.dtype[Any]) -> Any:
             record.view(np.uint8)[struct_bytes] = np.frombuffer(content, np.uint8)[wire_bytes]
         return holding(record)
 
-    kind.holding, kind.serialize, kind.deserialize = staticmethod(holding), serialize, staticmethod(deserialize)
+    kind.holding = staticmethod(holding)
+    kind.serialize = serialize
+    kind.deserialize = staticmethod(deserialize)
     return kind
 
 

@@ -23,7 +23,8 @@ class Mode(msgspec.Struct):
 
 class Go2:
     def __init__(self, interface: str, domain: int, leg_names: Sequence[str]) -> None:
-        self.network, self.motors = dds.Network(interface, domain), [GO2_MOTORS.index(name) for name in leg_names]
+        self.network = dds.Network(interface, domain)
+        self.motors = [GO2_MOTORS.index(name) for name in leg_names]
         self._states = self.network.reader(STATE_TOPIC, dds.LowState, KEPT_STATES)
         self._rivals = self.network.reader(COMMAND_TOPIC, dds.LowCmd)
         self._commands = self.network.writer(COMMAND_TOPIC, dds.LowCmd)

@@ -69,7 +69,9 @@ def low_cmd(command: Command, motors: Sequence[int]) -> Records:
 
 def leg_samples(states: Records, motors: Sequence[int]) -> Samples:
     """Without their times."""
-    samples, imu, slots = np.zeros(len(states), LEG_SAMPLE), states["imu_state"], states["motor_state"][:, motors]
+    samples = np.zeros(len(states), LEG_SAMPLE)
+    imu = states["imu_state"]
+    slots = states["motor_state"][:, motors]
     samples["joint_pos"], samples["joint_vel"], samples["torque"] = slots["q"], slots["dq"], slots["tau_est"]
     samples["temperature_c"] = slots["temperature"].astype(np.int8)  # Signed in Unitree's ROS messages
     samples["gyro"], samples["accel"], samples["imu_quat"] = imu["gyroscope"], imu["accelerometer"], imu["quaternion"]

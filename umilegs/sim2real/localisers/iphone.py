@@ -62,7 +62,8 @@ def listening(settings: LocaliserSettings) -> Iterator[PoseFeed]:
         raise UserError(
             f"cannot listen for the phone on {address}:{port} ({problem.strerror}). Check --localiser.address."
         ) from None
-    stop, thread = threading.Event(), threading.Thread(target=lambda: asyncio.run(serve()), daemon=True)
+    stop = threading.Event()
+    thread = threading.Thread(target=lambda: asyncio.run(serve()), daemon=True)
     thread.start()
     try:
         yield feed

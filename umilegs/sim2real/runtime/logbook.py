@@ -50,7 +50,9 @@ class Logbook:
 
     def _write(self) -> None:
         # Without chunks, each flushed message is readable however the run ends.
-        writer, encoder, flushed_s = Writer(self.file, use_chunking=False), msgspec.json.Encoder(enc_hook=plain), 0.0
+        writer = Writer(self.file, use_chunking=False)
+        encoder = msgspec.json.Encoder(enc_hook=plain)
+        flushed_s = 0.0
         writer.start(library="umilegs")
         channels: dict[type, int] = {}
         for kind, topic in TOPICS.items():

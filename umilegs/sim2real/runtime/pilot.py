@@ -63,20 +63,16 @@ class Pilot:
         stance: Stance = USUAL_STANCE,
         wiggles: bool = False,
     ) -> None:
-        self.controller, self.source, self.stance, self.wiggles, self.limits = (
-            controller,
-            source,
-            stance,
-            wiggles,
-            settings.safety,
-        )
+        self.controller = controller
+        self.source = source
+        self.stance = stance
+        self.wiggles = wiggles
+        self.limits = settings.safety
         self.tell: Callable[[str], None] = print
         kind, lying = settings.localiser.kind, controller.description.robot.config.lying_pose
         self.locator = Locator(getattr(calibration, kind), "y" if kind == "iphone" else settings.localiser.up, self.limits)
-        self.guard, self.lying_pose = (
-            Guard(controller.description, self.limits),
-            np.array([lying[n] for n in controller.joint_names]),
-        )
+        self.guard = Guard(controller.description, self.limits)
+        self.lying_pose = np.array([lying[n] for n in controller.joint_names])
         self.gripper_lead_s = calibration.gripper_delay_ms / 1000 * settings.bridge.latency_matching
         self.slack_kd = controller.kd.copy()
         self.slack_kd[LEGS] = DAMPING_KD
@@ -230,7 +226,8 @@ class Pilot:
         controller.survey(**self.readings | {"imu_quat": self.locator.base_pose_w[3:]})
         tool_w, width_m = as_row(controller.tool_pose_w), self.command.width_m
         tool_w[:3] += self.locator.base_pose_w[:3]
-        self.base, self.tool = History(now_s, self.locator.base_pose_w, 0), History(now_s, tool_w, width_m)
+        self.base = History(now_s, self.locator.base_pose_w, 0)
+        self.tool = History(now_s, tool_w, width_m)
         self.plan = Plan(now_s, tool_w, width_m, self.limits)
         controller.reset()
         self._enter(State.HOLDING, STARTED)
@@ -245,10 +242,8 @@ class Pilot:
             return Command(self.readings["joint_pos"], np.zeros(JOINTS), self.slack_kd, width_m)
         controller.survey(**self.readings)
         self._heights_m.append(controller.base_from_feet_w[2])
-        targets, stiffness = (
-            self.move.at(now_s),
-            min(since_s / postures.STIFFENING_S + 0.05, 1) if self.state is State.RISING else 1,
-        )
+        targets = self.move.at(now_s)
+        stiffness = min(since_s / postures.STIFFENING_S + 0.05, 1) if self.state is State.RISING else 1
         if self.state is State.WIGGLING:
             offsets, width_m = postures.wiggle(now_s - self.since_s)
             targets = targets + offsets

@@ -78,7 +78,8 @@ class Plan:
 
         (first_pos_w,), (first_quat_w,) = new_at(np.zeros(1))
         present_w = self.pose_at(now_s)
-        gap_m, gap_rad = float(np.linalg.norm(first_pos_w - present_w[:3])), float(angle_between(first_quat_w, present_w[3:]))
+        gap_m = float(np.linalg.norm(first_pos_w - present_w[:3]))
+        gap_rad = float(angle_between(first_quat_w, present_w[3:]))
         if not (gap_m <= self.limits.target_gap_m and gap_rad <= MOST_GAP_RAD):
             raise UserError(f"starts {gap_m:.2f} m and {np.degrees(gap_rad):.0f} deg from the present target")
         blend_s = max(blend_s, gap_m / CATCH_UP_M_S, gap_rad / CATCH_UP_RAD_S)
@@ -91,7 +92,8 @@ class Plan:
         require_gentle(pos_w, quat_w, self.limits)
         # The gripper has its own speed limit, and blending would only make it late.
         widths_m = chunk.width_at(times_s + (now_s - start_s)).clip(0, OPEN_WIDTH_M)
-        self.start_s, self.path = now_s, Episode(times_s, pos_w, with_continuous_sign(quat_w), widths_m)
+        self.start_s = now_s
+        self.path = Episode(times_s, pos_w, with_continuous_sign(quat_w), widths_m)
 
 
 class History:

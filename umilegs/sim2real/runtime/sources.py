@@ -75,10 +75,8 @@ class Teleoperation:
             return
         heading = Rotation.from_euler("z", tool_heading_of(self.goal_w[3:]))
         turn = Rotation.from_rotvec(heading.apply(nudge[3:6] * (1, -1, 1))) * rotation(self.goal_w[3:])
-        goal_w, target_w = (
-            np.r_[fenced((self.goal_w[:3] + heading.apply(nudge[:3]))[None], plan.limits)[0], wxyz(turn)],
-            plan.pose_at(now_s),
-        )
+        goal_w = np.r_[fenced((self.goal_w[:3] + heading.apply(nudge[:3]))[None], plan.limits)[0], wxyz(turn)]
+        target_w = plan.pose_at(now_s)
         if np.linalg.norm(goal_w[:3] - target_w[:3]) < LEASH_M and angle_between(goal_w[3:], target_w[3:]) < LEASH_RAD:
             self.goal_w = goal_w
         self.width_m = float(np.clip(self.width_m + nudge[6], 0, OPEN_WIDTH_M))

@@ -32,8 +32,11 @@ class Eye:
         model.vis.global_.offwidth, model.vis.global_.offheight = width, height
         model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
         model.vis.quality.numslices, model.vis.quality.numstacks, model.vis.quality.numquads = 14, 6, 1
-        self.model, self.gl, self.area = model, gl_context(width, height), mujoco.MjrRect(0, 0, width, height)
-        self.context, self.scene = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50), mujoco.MjvScene(model, 1000)
+        self.model = model
+        self.gl = gl_context(width, height)
+        self.area = mujoco.MjrRect(0, 0, width, height)
+        self.context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        self.scene = mujoco.MjvScene(model, 1000)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self.context)
         self.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = self.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
         self.options, self.view = mujoco.MjvOption(), mujoco.MjvCamera()
@@ -44,7 +47,8 @@ class Eye:
         view = self.view
         if camera:
             view = mujoco.MjvCamera()
-            view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, self.model.camera(camera).id
+            view.type = mujoco.mjtCamera.mjCAMERA_FIXED
+            view.fixedcamid = self.model.camera(camera).id
         self.gl.make_current()
         mujoco.mjv_updateScene(self.model, data, self.options, None, view, mujoco.mjtCatBit.mjCAT_ALL, self.scene)
         for mark_w in marks:

@@ -51,7 +51,11 @@ class SimulatedRobot:
         gripper_delay_s: float = USUAL_GRIPPER_DELAY_S,
     ) -> None:
         model.opt.timestep = STEP_S
-        self.model, self.data, self.config, self.joint_names, self.rng = model, mujoco.MjData(model), config, joint_names, rng
+        self.model = model
+        self.data = mujoco.MjData(model)
+        self.config = config
+        self.joint_names = joint_names
+        self.rng = rng
         self.qpos_ids, self.qvel_ids = np.array([(*model.joint(n).qposadr, *model.joint(n).dofadr) for n in joint_names]).T
         self.motor_ids = np.array([model.actuator(name).id for name in joint_names])
         self.has_fingers = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_ACTUATOR, "gripper") >= 0
@@ -69,7 +73,10 @@ class SimulatedRobot:
         self.gyro_bias, self.accel_bias, self.tilt_bias = rng.normal(0, biases, (3, 3))
         self.imu_yaw = integrated(np.eye(4)[0], np.array([0, 0, rng.uniform(-np.pi, np.pi)]))
         self.foot_gain = rng.uniform(0.7, 1.3, 4)
-        self.temperature_c, self.battery_percent, self.keys, self.sticks = np.full(12, 35.0), 80.0, 0, np.zeros(4)
+        self.temperature_c = np.full(12, 35.0)
+        self.battery_percent = 80.0
+        self.keys = 0
+        self.sticks = np.zeros(4)
 
         self.steps, self.width_m, self.wanted_width_m = 0, OPEN_WIDTH_M, OPEN_WIDTH_M
         self.wanted, self.motor_targets = np.zeros(JOINTS), np.zeros(JOINTS)
@@ -85,12 +92,15 @@ class SimulatedRobot:
     def place(self, xy_w: ArrayLike, yaw: float, held: Command, ground_m: float = 0) -> tuple[Samples, Samples]:
         """Set down with its joints at the targets, and left to settle. The time is then zero."""
         data = self.data
-        data.qpos[:7], data.qpos[self.qpos_ids] = np.r_[xy_w, 0, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)], held.targets
+        data.qpos[:7] = np.r_[xy_w, 0, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)]
+        data.qpos[self.qpos_ids] = held.targets
         data.qvel[:] = 0
         self.rest_lowest_foot_at(ground_m)
         self._in_flight.clear()
         self._widths_in_flight.clear()
-        self.motor_targets, self.width_m, self.wanted_width_m = held.targets.copy(), held.width_m, held.width_m
+        self.motor_targets = held.targets.copy()
+        self.width_m = held.width_m
+        self.wanted_width_m = held.width_m
         self._obey(np.arange(JOINTS), (held.targets, held.kp, held.kd))
         self.steps = -round(REMEMBERED_S / STEP_S)
         legs, arm = self.advance(-self.steps)

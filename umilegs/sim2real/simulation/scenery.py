@@ -54,8 +54,14 @@ class WristCamera:
     def __init__(
         self, data: mujoco.MjData, now: Callable[[], float], latency_s: float, pixels: int = 224, period_s: float = PERIOD_S
     ) -> None:
-        self.data, self.now, self.eye, self.camera = data, now, Eye(data.model, pixels, pixels), Camera(latency_s)
-        self.latency_s, self.period_s, self._due_s, self.camera.pixels = latency_s, period_s, now(), pixels
+        self.data = data
+        self.now = now
+        self.eye = Eye(data.model, pixels, pixels)
+        self.camera = Camera(latency_s)
+        self.latency_s = latency_s
+        self.period_s = period_s
+        self._due_s = now()
+        self.camera.pixels = pixels
         self._in_flight: deque[tuple[Image, float]] = deque()
 
     def tick(self) -> None:

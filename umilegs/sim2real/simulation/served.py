@@ -49,7 +49,8 @@ class ServedRobot(contextlib.ExitStack):
             raise UserError(f"domain {self.domain} or port {self.port} is in use. Stop that robot, or choose others.") from None
         self.arm_door.listen()
         network = self.network = dds.Network(LOOPBACK, self.domain)
-        self.states, self.orders = network.writer(go2.STATE_TOPIC, dds.LowState), network.reader(go2.COMMAND_TOPIC, dds.LowCmd, 8)
+        self.states = network.writer(go2.STATE_TOPIC, dds.LowState)
+        self.orders = network.reader(go2.COMMAND_TOPIC, dds.LowCmd, 8)
         self.services = [
             (network.reader(f"rt/api/{name}/request", dds.Request, 8), network.writer(f"rt/api/{name}/response", dds.Response))
             for name in ("motion_switcher", "sport")
@@ -82,7 +83,8 @@ class ServedRobot(contextlib.ExitStack):
         imu["quaternion"], imu["gyroscope"], imu["accelerometer"] = legs["imu_quat"], legs["gyro"], legs["accel"]
         for field, name in (("q", "joint_pos"), ("dq", "joint_vel"), ("tau_est", "torque"), ("temperature", "temperature_c")):
             slots[field][:, self.motors] = legs[name]
-        states["foot_force"][:, self.feet], states["bms_state"]["soc"] = legs["foot_force"].round(), legs["battery_percent"]
+        states["foot_force"][:, self.feet] = legs["foot_force"].round()
+        states["bms_state"]["soc"] = legs["battery_percent"]
         states["tick"], remote = np.round(1000 * legs["time_s"]), np.zeros((len(legs), 10), "<f4")
         remote.view("<u2")[:, 1], remote[:, [1, 5, 2, 3]] = legs["keys"], legs["sticks"]
         states["wireless_remote"] = remote.view(np.uint8)
@@ -94,7 +96,8 @@ class ServedRobot(contextlib.ExitStack):
         elif not self.mode:
             slots = order["motor_cmd"][0, self.motors]
             is_on = slots["mode"] == 1
-            self.commands, self.last_command = self.commands + 1, Command(slots["q"], is_on * slots["kp"], is_on * slots["kd"], 0)
+            self.commands += 1
+            self.last_command = Command(slots["q"], is_on * slots["kp"], is_on * slots["kd"], 0)
             self.robot.send(self.last_command, LEGS)
 
     def _attend(self) -> None:

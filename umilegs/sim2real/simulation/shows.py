@@ -35,8 +35,11 @@ class Chase:
 
     def update(self, now_s: float, plan: Plan, tool: History) -> str | None:
         if now_s - plan.start_s > CHASE_EVERY_S:
-            here_w, goal_w, times_s = plan.pose_at(now_s + COMMITTED_S), self.goal_w, np.linspace(0, 1.2, 13)
-            shift, turn = goal_w[:3] - here_w[:3], (rotation(goal_w[3:]) * rotation(here_w[3:]).inv()).as_rotvec()
+            here_w = plan.pose_at(now_s + COMMITTED_S)
+            goal_w = self.goal_w
+            times_s = np.linspace(0, 1.2, 13)
+            shift = goal_w[:3] - here_w[:3]
+            turn = (rotation(goal_w[3:]) * rotation(here_w[3:]).inv()).as_rotvec()
             needed_s = max(np.linalg.norm(shift) / CHASE_M_S, np.linalg.norm(turn) / CHASE_RAD_S, 0.4)
             shares = (times_s / needed_s).clip(max=1)[:, None]
             quat_w = with_continuous_sign(wxyz(Rotation.from_rotvec(shares * turn) * rotation(here_w[3:])))
@@ -50,7 +53,9 @@ class Simulation:
     def __init__(self, controller: Controller, localiser: str, episode: Episode | None) -> None:
         self.model, self.chase = furnished(controller.description.robot).compile(), Chase()
         self.robot, self.loop = ready_loop(controller, localiser, 0, LIMITS, self.model)
-        self.data, self.pilot, base_w = self.robot.data, self.loop.pilot, from_row(self.robot.data.qpos[:7])
+        self.data = self.robot.data
+        self.pilot = self.loop.pilot
+        base_w = from_row(self.robot.data.qpos[:7])
         if self.pilot.state is not State.HOLDING:
             raise UserError(f"{controller.path} does not keep the robot standing: {self.loop.events[-1].text}.")
         anchored = from_row(self.pilot.base.latest)
@@ -78,7 +83,8 @@ class Simulation:
 
     def shove(self) -> None:
         direction = self.robot.rng.normal(size=2)
-        self.data.xfrc_applied[1, :2], self._shoved_s = SHOVE_N * direction / np.linalg.norm(direction), self.robot.time_s
+        self.data.xfrc_applied[1, :2] = SHOVE_N * direction / np.linalg.norm(direction)
+        self._shoved_s = self.robot.time_s
 
 
 class LoggedRun:
@@ -88,10 +94,8 @@ class LoggedRun:
         if not (ticks := [tick for tick in log.ticks if tick.target_pose_w and tick.base_pose_w]):
             raise UserError("the controller was never on in that run, so there is nothing to show.")
         self.model, self._ticks = furnished(log.header.robot).compile(), iter(ticks)
-        self.data, self._joints = (
-            mujoco.MjData(self.model),
-            [self.model.joint(name).qposadr[0] for name in log.header.joint_names],
-        )
+        self.data = mujoco.MjData(self.model)
+        self._joints = [self.model.joint(name).qposadr[0] for name in log.header.joint_names]
         self.step()
 
     def step(self) -> bool:

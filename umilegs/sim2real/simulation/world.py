@@ -69,8 +69,10 @@ class World:
     def __init__(
         self, robot: SimulatedRobot, localiser: str, truth: Calibration = SIMULATED_CALIBRATION, is_real_time: bool = False
     ) -> None:
-        self.robot, self.localiser = robot, SimulatedLocaliser(robot, localiser, getattr(truth, localiser) or MARKERS)
-        self.legs, self.arm = SimulatedLimb(robot, LEGS, LEG_SAMPLE), SimulatedLimb(robot, ARM, ARM_SAMPLE)
+        self.robot = robot
+        self.localiser = SimulatedLocaliser(robot, localiser, getattr(truth, localiser) or MARKERS)
+        self.legs = SimulatedLimb(robot, LEGS, LEG_SAMPLE)
+        self.arm = SimulatedLimb(robot, ARM, ARM_SAMPLE)
         self.poses, self.is_real_time = PoseFeed(), is_real_time
         self.onlookers: list[Callable[[], object]] = []
         """Called whenever time has passed."""

@@ -115,7 +115,8 @@ def poses(
         factor = scale(columns[role], reading.length_unit, METRES)
         return values[role] if reading.length_unit else values[role] * factor
 
-    pos_w, width_m = np.column_stack([length(axis) for axis in "xyz"]), length("width") if "width" in values else None
+    pos_w = np.column_stack([length(axis) for axis in "xyz"])
+    width_m = length("width") if "width" in values else None
     if "qw" in values:
         return pos_w, np.column_stack([values[f"q{axis}"] for axis in "wxyz"]), width_m, []
     roles = [role for role in values if role.startswith(("r", "euler"))]

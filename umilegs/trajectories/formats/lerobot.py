@@ -85,7 +85,10 @@ class Cameras:
     """The wrist camera's pictures if one is so named, and otherwise the first camera's."""
 
     def __init__(self, root: Path, info: dict[str, Any], files: list[Path], file_rows: list[int]) -> None:
-        self.root, self.info, self.files, self.file_starts = root, info, files, np.cumsum([0, *file_rows])
+        self.root = root
+        self.info = info
+        self.files = files
+        self.file_starts = np.cumsum([0, *file_rows])
         features = info.get("features", {"observation.image": {"dtype": "video"}})
         self.keys = [key for key, feature in features.items() if feature["dtype"] in ("video", "image")]
         self.key = min(self.keys, key=lambda key: not re.search("wrist|hand|gripper", key), default="")
@@ -140,10 +143,8 @@ def read(path: Path, reading: Reading) -> Recording:
             f"Name each, as in --columns {' '.join(UMI_STATE)}"
         )
     found = by_role(columns, reading)
-    values, named = (
-        {role: state[:, i].astype(float) for role, i in found.items()},
-        {role: columns[i] for role, i in found.items()},
-    )
+    values = {role: state[:, i].astype(float) for role, i in found.items()}
+    named = {role: columns[i] for role, i in found.items()}
     pos_w, turn_w, width_m, assumed = poses(values, named, reading)
     notes += [] if is_umi else assumed
     if width_m is None and "gripper_width" in present:

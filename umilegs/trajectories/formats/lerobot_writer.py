@@ -88,7 +88,8 @@ def write_videos(recording: Recording, root: Path, rate_hz: float) -> tuple[dict
 def write(recording: Recording, path: Path, rate_hz: float) -> None:
     episodes = recording.episodes
     lengths = np.array([len(episode.times_s) for episode in episodes])
-    ends, frame_index = np.cumsum(lengths), np.concatenate([np.arange(length) for length in lengths])
+    ends = np.cumsum(lengths)
+    frame_index = np.concatenate([np.arange(length) for length in lengths])
     tasks = {task: index for index, task in enumerate(dict.fromkeys(episode.task or "" for episode in episodes))}
     take_ends = np.array([umi_take_ends(episode) for episode in episodes], np.float32)
     columns = {

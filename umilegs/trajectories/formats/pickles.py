@@ -54,10 +54,8 @@ def from_trajectory(entry: dict[str, Any]) -> tuple[Episode, Forward]:
 def from_plan(entry: dict[str, Any], demos: Path) -> Episode:
     """Takes the first gripper, the right hand's, as UMI on Legs does."""
     if "tcp_poses" in entry:  # The older layout
-        times_s, gripper = (
-            entry["video_timestamps"],
-            {"tcp_pose": entry["tcp_poses"], "gripper_width": entry.get("gripper_widths")},
-        )
+        times_s = entry["video_timestamps"]
+        gripper = {"tcp_pose": entry["tcp_poses"], "gripper_width": entry.get("gripper_widths")}
     else:
         times_s, gripper = entry["episode_timestamps"], entry["grippers"][0]
     poses, widths = floats(gripper["tcp_pose"]), gripper.get("gripper_width")
@@ -84,7 +82,8 @@ def read(path: Path, reading: Reading) -> Recording:
         with blaming(f"episode {number}"):
             try:
                 if "ee_pos" in entry:
-                    recording.format, (episode, recording.forward) = "UMI-on-Legs pickle", from_trajectory(entry)
+                    recording.format = "UMI-on-Legs pickle"
+                    episode, recording.forward = from_trajectory(entry)
                 else:
                     episode = from_plan(entry, path.parent / "demos")
             except (LookupError, TypeError, ValueError, AttributeError) as problem:

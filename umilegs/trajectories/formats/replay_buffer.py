@@ -45,8 +45,11 @@ class Array:
             raise UserError(f"has no array {name} in zarr format 2. Pass a UMI replay buffer, saved with zarr_format=2")
         meta = msgspec.json.decode(description)
         self.store, self.name, self.order, self.codec = store, name, meta["order"], meta["compressor"]
-        self.shape, self.chunks, self.dtype = tuple(meta["shape"]), tuple(meta["chunks"]), np.dtype(meta["dtype"])
-        self.fill, self.separator = float(meta["fill_value"] or 0), meta.get("dimension_separator") or "."
+        self.shape = tuple(meta["shape"])
+        self.chunks = tuple(meta["chunks"])
+        self.dtype = np.dtype(meta["dtype"])
+        self.fill = float(meta["fill_value"] or 0)
+        self.separator = meta.get("dimension_separator") or "."
         codec = self.codec and self.codec["id"]
         if meta["filters"] or codec not in (None, JPEG_XL, *BOUNDED_CODECS) or self.dtype.kind not in "fiu":
             raise UserError(
@@ -131,7 +134,8 @@ def read(path: Path, reading: Reading) -> Recording:
     episodes = []
     for number, (start, end) in enumerate(itertools.pairwise([0, *ends])):
         with blaming(f"episode {number}"):
-            times_s, rows = np.arange(end - start) / (label.rate_hz if label else UMI_HZ), slice(start, end)
+            times_s = np.arange(end - start) / (label.rate_hz if label else UMI_HZ)
+            rows = slice(start, end)
             extras = {
                 "images": camera and Images(picture, np.arange(start, end)),
                 "take_ends": as_take_ends(first.row(start), last.row(start)) if first and last and end > start else None,
@@ -158,7 +162,8 @@ def putting(path: Path) -> Iterator[Callable[[str, bytes], object]]:
 def write(recording: Recording, path: Path, rate_hz: float) -> None:
     episodes = recording.episodes
     lengths = [len(episode.times_s) for episode in episodes]
-    poses, take_ends = np.concatenate([umi_poses(e) for e in episodes]), np.array([umi_take_ends(e) for e in episodes])
+    poses = np.concatenate([umi_poses(e) for e in episodes])
+    take_ends = np.array([umi_take_ends(e) for e in episodes])
     arrays = {
         "meta/episode_ends": np.cumsum(lengths, dtype="<i8"),
         "data/robot0_eef_pos": poses[:, :3].astype("<f4"),

@@ -40,7 +40,9 @@ def read(path: Path, reading: Reading) -> Recording:
     metadata, labels = (msgspec.json.decode(store.read(root + name) or b"null") for name in ("metadata", "labels.json"))
     if metadata is None and labels is None:
         raise UserError("is neither a UMI replay buffer nor a Record3D recording. If it is a zip of recordings, unpack it")
-    is_portrait, width_m, notes = bool(metadata) and metadata["w"] <= metadata["h"], None, list(phone.NOTES)
+    is_portrait = bool(metadata) and metadata["w"] <= metadata["h"]
+    width_m = None
+    notes = list(phone.NOTES)
     if labels is not None:
         ordered = [labels[key] for key in sorted(labels, key=int)]
         rows = floats([[*label["quats"], *label["xyz"]] for label in ordered]).reshape(-1, 7)
@@ -58,7 +60,8 @@ def read(path: Path, reading: Reading) -> Recording:
 
     in_portrait = Rotation.from_euler("z", -90 * is_portrait, degrees=True)
     optical_in_camera = OPTICAL_IN_LABELS if labels is not None else phone.OPTICAL_IN_CAMERA * in_portrait
-    turn, to_world = rotation(camera.tool_quat_w) * optical_in_camera * FINGERS_IN_OPTICAL, phone.Y_UP_TO_WORLD
+    turn = rotation(camera.tool_quat_w) * optical_in_camera * FINGERS_IN_OPTICAL
+    to_world = phone.Y_UP_TO_WORLD
     if labels is not None or abs(camera.tool_quat_w[0, 0]) > 1 - 1e-6:
         to_world = rotation(LEVEL_TOOL_WXYZ) * turn[0].inv()
         notes.append("Poses relative to the first frame hold no gravity, so the Stick is taken to start level.")

@@ -188,9 +188,7 @@ def read(path: Path, reading: Reading) -> Recording:
         with blaming(f"episode {number}, from line {table.line_numbers[rows[0]]},"):
             task = next(filter(None, (texts["task"][row] for row in rows)), None)
             success = answer(list({texts["success"][row] for row in rows}))
-            times_s, widths_m = (
-                (stamps[rows] - np.nan_to_num(stamps[rows[0]])) * tick_s,
-                None if width_m is None else width_m[rows],
-            )
+            times_s = (stamps[rows] - np.nan_to_num(stamps[rows[0]])) * tick_s
+            widths_m = None if width_m is None else width_m[rows]
             episodes.append(as_episode(times_s, pos_w[rows], turn_w[rows], widths_m, task=task, success=success))
     return Recording("text", episodes, notes)
