@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import onnx
 import torch
+from onnxscript import optimizer
 from rsl_rl.utils import resolve_nn_activation
 from torch import Tensor
 
@@ -74,8 +75,13 @@ def export_controller(
     for chatty in ("torch.onnx", "onnxscript"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(graph, tuple(inputs.values()), input_names=list(inputs), output_names=OUTPUTS, verbose=False)
+        program = torch.onnx.export(
+            graph, tuple(inputs.values()), input_names=list(inputs), output_names=OUTPUTS, verbose=False, optimize=False
+        )
     assert program is not None
+    # The exporter's other optimisations take half as long again, and make a step no quicker.
+    optimizer.fold_constants(program.model)
+    optimizer.remove_unused_nodes(program.model)
     model = program.model_proto
     # The exporter's notes hold stack traces, with the paths of this machine.
     for part in (
