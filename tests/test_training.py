@@ -10,7 +10,7 @@ from umilegs.configs.settings import Settings
 from umilegs.envs.robot import Robot
 from umilegs.trajectories.generator import generate_episodes
 from umilegs.wbc import run as runs
-from umilegs.wbc.export import stored_networks
+from umilegs.wbc.networks import stored_networks
 from umilegs.wbc.trainer import Trainer
 
 CPU = torch.device("cpu")

@@ -3,12 +3,17 @@
 import argparse
 from typing import Any
 
+import msgspec
+
 from umilegs.cli.options import given_settings
 from umilegs.configs.layers import overridden
 from umilegs.configs.paper import PaperSettings
+from umilegs.envs.robot import Robot
 from umilegs.errors import UserError
 from umilegs.files import require_free
-from umilegs.wbc.importing import USUAL_TIMES_S, import_controller, read_actor, read_config
+from umilegs.wbc.export import export_controller
+from umilegs.wbc.importing import USUAL_TIMES_S, ImportedController, read_actor, read_config
+from umilegs.wbc.loading import IMPORTED, Provenance
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
@@ -23,7 +28,8 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         )
     if len(paper.target_times_s) != targets:
         raise UserError(f"{options.path} sees {targets} targets. Pass that many --target-times-s.")
-    import_controller(actor, paper, options.out)
+    provenance = Provenance({IMPORTED: msgspec.to_builtins(paper)}, 0, 0, "Isaac Gym", [])
+    export_controller(options.out, ImportedController(Robot(), paper), actor, actor.state_dict(prefix="actor."), provenance)
     print(
         f"Wrote {options.out}, with targets at {', '.join(f'{s:g}' for s in paper.target_times_s)} s. Run `umilegs check` on it."
     )

@@ -27,8 +27,8 @@ from umilegs.errors import UserError
 from umilegs.files import require_unused
 from umilegs.trajectories.readers import split_held_out
 from umilegs.wbc import run as runs
-from umilegs.wbc.export import stored_networks
 from umilegs.wbc.loading import load_controller, named_controller
+from umilegs.wbc.networks import stored_networks
 
 RUNS = Path("runs")
 MAY_CHANGE_ON_RESUME = ("minutes", "iterations", "checkpoint_seconds", "device")

@@ -19,11 +19,11 @@ from umilegs.envs.robot import Robot
 from umilegs.envs.task import LOST_M, Assignment, Outcome
 from umilegs.trajectories.episode import SCORED_FROM_S, Episode
 from umilegs.wbc.controller import WholeBodyController
-from umilegs.wbc.export import actor_of, stored_networks
 from umilegs.wbc.figures import COLUMNS, LOST, TIPPED, Trial
 from umilegs.wbc.fleet import Fleet
 from umilegs.wbc.importing import ImportedController
 from umilegs.wbc.loading import IMPORTED, Controller, Stance
+from umilegs.wbc.networks import actor_of, stored_networks
 
 CPU = torch.device("cpu")
 TIPPED_COSINE = 0.5

@@ -1,8 +1,5 @@
-"""Write the whole controller as one ONNX file, and read its networks back."""
+"""Write the whole controller as one ONNX file."""
 
-import base64
-import contextlib
-import io
 import logging
 import warnings
 from pathlib import Path
@@ -11,17 +8,16 @@ import msgspec
 import onnx
 import torch
 from onnxscript import optimizer
-from rsl_rl.utils import resolve_nn_activation
 from torch import Tensor
 
 from umilegs.configs.robot import TICK_S
 from umilegs.envs.maths.algebra import IDENTITY_QUAT, Z, quat_from_rotvec
 from umilegs.envs.robot import GRAVITY_W, Robot
 from umilegs.envs.sensors import PREVIEW_S, Readings
-from umilegs.errors import UserError
 from umilegs.files import write_atomically
 from umilegs.wbc.controller import Memory, WholeBodyController
-from umilegs.wbc.loading import CONTROLLER_FORMAT, OUTPUTS, Controller, Description, Provenance
+from umilegs.wbc.loading import CONTROLLER_FORMAT, OUTPUTS, Description, Provenance
+from umilegs.wbc.networks import encoded_networks
 
 
 class ControllerGraph(torch.nn.Module):
@@ -110,26 +106,10 @@ def export_controller(
         reference_outputs={name: value.tolist() for name, value in zip(OUTPUTS, outputs, strict=True)},
         training=training,
     )
-    torch.save(networks, saved := io.BytesIO())
     metadata = {
         "umilegs.format": str(CONTROLLER_FORMAT),
         "umilegs.description": msgspec.json.encode(description).decode(),
-        "umilegs.networks": base64.b64encode(saved.getvalue()).decode(),
+        "umilegs.networks": encoded_networks(networks),
     }
     onnx.helper.set_model_props(model, metadata)
     write_atomically(path, model.SerializeToString())
-
-
-def stored_networks(controller: Controller) -> dict[str, Tensor]:
-    with contextlib.suppress(Exception):  # torch.load's errors share no narrower base
-        return dict(torch.load(io.BytesIO(base64.b64decode(controller.metadata("umilegs.networks"))), weights_only=True))
-    raise UserError(f"{controller.path} has lost its training weights, so it is damaged. Copy it again from its run.")
-
-
-def actor_of(networks: dict[str, Tensor], activation: str) -> torch.nn.Sequential:
-    """From the weights named actor.N, as rsl_rl numbers its layers."""
-    weights = {name.removeprefix("actor."): value for name, value in networks.items() if name.startswith("actor.")}
-    linear = [torch.nn.Linear(*weights[f"{2 * number}.weight"].shape[::-1]) for number in range(len(weights) // 2)]
-    actor = torch.nn.Sequential(*[module for layer in linear for module in (layer, resolve_nn_activation(activation))][:-1])
-    actor.load_state_dict(weights)
-    return actor

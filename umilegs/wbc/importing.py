@@ -4,7 +4,6 @@ import copy
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,8 +17,8 @@ from umilegs.errors import UserError
 from umilegs.files import require_file
 from umilegs.trajectories.formats.unpickle import load_pickle
 from umilegs.wbc.controller import ACTIONS, Memory, WholeBodyController
-from umilegs.wbc.export import actor_of, export_controller
-from umilegs.wbc.loading import IMPORTED, MOST_BYTES, Provenance
+from umilegs.wbc.loading import MOST_BYTES
+from umilegs.wbc.networks import actor_of
 
 STATE_INPUTS, INPUTS_A_TARGET = 60, 9
 USUAL_TIMES_S = {1: (0,), 4: (0.02, 0.04, 0.06, 1), 8: (-0.06, -0.04, -0.02, 0, 0.02, 0.04, 0.06, 1)}
@@ -89,8 +88,3 @@ def read_config(path: Path) -> dict[str, Any]:
             f"{path} has a history, position encoding, count of state terms and period of {usual}. Only the usual import."
         )
     return changes
-
-
-def import_controller(actor: torch.nn.Module, paper: PaperSettings, out: Path) -> None:
-    provenance = Provenance({IMPORTED: msgspec.to_builtins(paper)}, 0, 0, "Isaac Gym", [])
-    export_controller(out, ImportedController(Robot(), paper), actor, actor.state_dict(prefix="actor."), provenance)
