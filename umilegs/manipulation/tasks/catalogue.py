@@ -6,17 +6,17 @@ from typing import Any
 import mujoco
 import numpy as np
 from numpy.random import Generator
+from scipy.constants import g as GRAVITY_M_S2
+from scipy.integrate import cumulative_trapezoid
 from scipy.interpolate import PchipInterpolator
 from scipy.spatial.transform import Rotation
 
 from umilegs.manipulation.tasks.gripper import FINGERS
 from umilegs.sim2real.simulation.robot import GRIPPER_M_S
-from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, OPEN_WIDTH_M, Episode, Floats, minimum_jerk, rotation, wxyz
+from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, OPEN_WIDTH_M, Episode, Floats, rotation, wxyz
 
 Geom = mujoco.mjtGeom
 THING, GOAL, OPEN, SCRIPT_S, AT_REST_M_S = "thing", "goal", OPEN_WIDTH_M, 0.01, 0.03
-FOLLOW_THROUGH_S = 0.08  # Any longer, and a throw ends out of reach
-AIM_PAST_M = 0.14  # The ball leaves the fingers a little slower than they go
 RED, BLUE = (0.85, 0.1, 0.1, 1), (0.1, 0.25, 0.9, 1)
 Waypoint = tuple[float, Floats, float, float, float]  # Seconds to get there, position, pitch, yaw and width
 
@@ -31,6 +31,11 @@ def bearing(offset: Floats) -> float:
 
 def at_height(pos: Floats, height_m: float) -> Floats:
     return np.r_[pos[:2], height_m]
+
+
+def smooth_step(shares: Floats) -> Floats:
+    shares = shares.clip(0, 1)
+    return shares**2 * (3 - 2 * shares)
 
 
 class Task(ABC):
@@ -164,8 +169,11 @@ class Push(Task):
 
 class Toss(Task):
     question, seconds = "Is the red ball in the blue bin?", 9
-    HALF_M, RIM_M, RISE_RAD, RELEASE_M = 0.18, 0.15, 0.75, 0.5
-    SWING_S, PITCH, FLICK_RAD_S = 0.65, 0.3, 4.5  # A flick of the wrist gives speed that the slew-limited shoulder cannot
+    HALF_M, RIM_M = 0.18, 0.15
+    SPEEDING_S, FLYING_S, BRAKING_S = 0.24, 0.03, 0.13  # Any longer, and a throw ends out of reach
+    RISE_RAD, RELEASE_PITCH = 0.7, 0.33
+    FLICK_RAD_S = 4.6  # A flick of the wrist gives speed that the slew-limited shoulder cannot
+    AIM_PAST_M = 0.04  # The ball leaves the fingers a little slower than they go
 
     def lay_out(self, thing: Any, goal: Any) -> None:
         thing.pos = self.rng.uniform((0.85, -0.1, 0.028), (0.95, 0.1, 0.028))
@@ -177,37 +185,33 @@ class Toss(Task):
             size = (0.005 + self.HALF_M * abs(y), 0.005 + self.HALF_M * abs(x), self.RIM_M / 2)
             goal.add_geom(type=Geom.mjGEOM_BOX, size=size, pos=(x * self.HALF_M, y * self.HALF_M, self.RIM_M / 2), rgba=BLUE)
 
-    def waypoints(self, thing_w: Floats) -> list[Waypoint]:
-        """It lets go at the peak of the swing, where a few milliseconds either way matter least."""
-        off = self.rng.uniform(-0.025, 0.025, 3)
-        grip_m, release_w = self.rng.uniform(0.036, 0.043), at_height(thing_w, self.RELEASE_M) + off
-        yaw = bearing(self.goal_w - release_w)
-        range_m = np.linalg.norm((self.goal_w - release_w)[:2]) + AIM_PAST_M
-        drop_m = release_w[2] - self.RIM_M / 2
-        speed = range_m / np.cos(self.RISE_RAD) * np.sqrt(9.81 / 2 / (drop_m + range_m * np.tan(self.RISE_RAD)))
-        velocity = speed * (np.cos(self.RISE_RAD) * along(yaw) + (0, 0, np.sin(self.RISE_RAD)))
-        # At times from the release: how many seconds' worth of that velocity the tool is past it, and the width.
-        times_s = self.SWING_S * np.linspace(-0.5, 0.5, 21)
-        pasts_s = self.SWING_S / 1.875 * (minimum_jerk(times_s / self.SWING_S + 0.5) - 0.5)
-        pasts_s = np.where(times_s > 0, FOLLOW_THROUGH_S * np.tanh(times_s / FOLLOW_THROUGH_S), pasts_s)
+    def swing(self, release_w: Floats, yaw: float, grip_m: float) -> list[Waypoint]:
+        """Around the release the hand flies as the ball will, so it hardly matters just when the fingers open."""
+        range_m = np.linalg.norm((self.goal_w - release_w)[:2]) + self.AIM_PAST_M
+        fall_m = release_w[2] - self.RIM_M + range_m * np.tan(self.RISE_RAD)
+        launch_w = range_m * np.sqrt(GRAVITY_M_S2 / 2 / fall_m) * at_height(along(yaw), np.tan(self.RISE_RAD))
+        times_s = np.arange(-self.SPEEDING_S - self.FLYING_S, self.FLYING_S + self.BRAKING_S, SCRIPT_S)
+        effort = smooth_step(1 + (times_s + self.FLYING_S) / self.SPEEDING_S)
+        effort *= smooth_step(1 - (times_s - self.FLYING_S) / self.BRAKING_S)
+        flight_w = launch_w - np.outer(times_s.clip(-self.FLYING_S, self.FLYING_S), (0, 0, GRAVITY_M_S2))
+        rates = effort[:, None] * np.c_[flight_w, np.full(len(times_s), -self.FLICK_RAD_S)]
+        path = cumulative_trapezoid(rates, dx=SCRIPT_S, axis=0, initial=0)
+        path += np.r_[release_w, self.RELEASE_PITCH] - path[abs(times_s).argmin()]
         widths_m = (0.062 + GRIPPER_M_S * times_s).clip(grip_m, OPEN)
-        swing = [
-            (span_s, release_w + past_s * velocity, self.PITCH - self.FLICK_RAD_S * past_s, yaw, width_m)
-            for span_s, past_s, width_m in zip(np.r_[0.55, np.diff(times_s)], pasts_s, widths_m, strict=True)
-        ]
-        # It draws back with the bin in the camera's view, and only then cocks the wrist.
-        aiming = (
-            1.1,
-            swing[0][1] + 0.06 * along(yaw) + self.rng.normal(0, 0.018, 3),
-            self.rng.normal(0.3, 0.05),
-            self.rng.normal(yaw, 0.05),
-            grip_m,
-        )
+        return [(SCRIPT_S, row[:3], row[3], yaw, width_m) for row, width_m in zip(path, widths_m, strict=True)]
+
+    def waypoints(self, thing_w: Floats) -> list[Waypoint]:
+        """It draws back with the bin in the camera's view, and only then cocks the wrist."""
+        release_w = at_height(thing_w + 0.08 * along(bearing(self.goal_w - thing_w)), 0.44) + self.rng.uniform(-0.025, 0.025, 3)
+        yaw, grip_m = bearing(self.goal_w - release_w), self.rng.uniform(0.036, 0.043)
+        cocked, *swing = self.swing(release_w, yaw, grip_m)
+        aiming_w = cocked[1] + 0.06 * along(yaw) + self.rng.normal(0, 0.018, 3)
         return [
             *self.grasp(at_height(thing_w + 0.009 * along(yaw), 0.022), 0.7, yaw, grip_m),
-            aiming,
+            (1.1, aiming_w, self.rng.normal(0.3, 0.05), self.rng.normal(yaw, 0.05), grip_m),
+            (0.67, *cocked[1:]),
             *swing,
-            (0.6, release_w + 0.06 * velocity, 0.1, yaw, OPEN),
+            (0.6, swing[-1][1] - 0.08 * along(yaw), 0.1, yaw, OPEN),
         ]
 
     def shortfall(self, thing_w: Floats, upright: float) -> str | None:
