@@ -12,12 +12,10 @@ from typing import Any
 from rich.console import Console
 from rich.progress import track
 
-from umilegs.configs.robot import TICK_S
 from umilegs.errors import UserError
-from umilegs.files import whole_or_not_at_all
 from umilegs.manipulation.tasks.trials import SCRIPTED, Conditions, learned, played
 from umilegs.manipulation.tasks.verifiers import AskModel, AskOperator, Verifier
-from umilegs.sim2real.simulation.rendering import TICKS_A_FRAME
+from umilegs.sim2real.simulation.rendering import FILM_HZ
 from umilegs.trajectories.images import require_film_name, write_film
 from umilegs.wbc.figures import wilson_percent
 from umilegs.wbc.loading import named_controller
@@ -61,8 +59,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             track(playing, "Trying", options.trials, console=Console(stderr=True), disable=options.verifier == "operator")
         )
     if frames := [frame for result in results for frame in result.frames]:
-        with whole_or_not_at_all(video) as partial:
-            write_film(partial, frames, round(1 / (TICKS_A_FRAME * TICK_S)))
+        write_film(video, frames, FILM_HZ)
         print(f"Video: {video}")
     failures = Counter(result.failures[0] for result in results if result.failures[0])
     successes = options.trials - failures.total()

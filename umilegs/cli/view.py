@@ -2,16 +2,14 @@
 
 import argparse
 import contextlib
-from collections.abc import Callable
-from pathlib import Path
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from umilegs.cli.recordings import chosen_episode
-from umilegs.configs.robot import TICK_S
 from umilegs.errors import UserError
-from umilegs.files import whole_or_not_at_all
 from umilegs.sim2real.runtime.sources import require_playable
-from umilegs.sim2real.simulation.rendering import TICKS_A_FRAME, Eye
+from umilegs.sim2real.simulation.rendering import FILM_HZ, TICKS_A_FRAME, Eye
 from umilegs.sim2real.simulation.shows import LIMITS, LoggedRun, Simulation
 from umilegs.trajectories.episode import Image
 from umilegs.trajectories.formats.run_log import read_log
@@ -34,16 +32,16 @@ def show_maker(options: argparse.Namespace) -> Callable[[str, str], Simulation |
     return lambda controller, localiser: Simulation(named_controller(controller), localiser, episode)
 
 
-def film(show: Simulation | LoggedRun, path: Path) -> None:
-    frames: list[Image] = []
+def filmed(show: Simulation | LoggedRun) -> Iterator[Image]:
     with contextlib.closing(Eye(show.model, 640, 400)) as eye:
         eye.view.distance, eye.view.azimuth, eye.view.elevation = 1.7, 120, -24
         eye.view.lookat = (show.data.qpos[:3] + show.target_w[:3]) / 2
-        while len(frames) * TICKS_A_FRAME * TICK_S < LONGEST_FILM_S and all(show.step() for _ in range(TICKS_A_FRAME)):
+        for _ in range(LONGEST_FILM_S * FILM_HZ):
             eye.view.lookat += 0.1 * ((show.data.qpos[:3] + show.target_w[:3]) / 2 - eye.view.lookat)
-            frames.append(eye.look(show.data, marks=[show.target_w[:3]]))
-        with whole_or_not_at_all(path) as partial:
-            write_film(partial, frames or [eye.look(show.data)], round(1 / (TICKS_A_FRAME * TICK_S)))
+            yield eye.look(show.data, marks=[show.target_w[:3]])
+            if not all(show.step() for _ in range(TICKS_A_FRAME)):
+                return
+    print(f"The video stops after {LONGEST_FILM_S} s, and the motion goes on.", file=sys.stderr)
 
 
 def run(options: argparse.Namespace) -> dict[str, Any] | None:
@@ -53,7 +51,7 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
     controllers = list(dict.fromkeys([*options.controller, "bundled"]))
     if options.video:
         require_film_name(options.video)
-        film(make_show(controllers[0], options.localiser), options.video)
+        write_film(options.video, filmed(make_show(controllers[0], options.localiser)), FILM_HZ)
         print(f"Wrote {options.video}.")
         return {"video": str(options.video)}
     from umilegs.cli.viewer import Viewer

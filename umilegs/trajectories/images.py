@@ -2,7 +2,7 @@
 
 import io
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import PIL.Image
 import PIL.ImageDraw
 
 from umilegs.errors import UserError
-from umilegs.files import require_free
+from umilegs.files import require_free, whole_or_not_at_all
 from umilegs.trajectories.episode import Image
 
 UMI_PIXELS = 224
@@ -61,17 +61,20 @@ def require_film_name(path: Path) -> None:
         raise UserError(f"the video cannot go to {path}. End its name in .mp4 or .gif.")
 
 
-def write_film(path: Path, frames: list[Image], rate_hz: int) -> None:
+def write_film(path: Path, frames: Iterable[Image], rate_hz: int) -> None:
     """A GIF or an MP4, as the name says, for people to watch."""
-    if path.suffix.lower() == ".gif":
-        first, *rest = map(PIL.Image.fromarray, frames)
-        return first.save(path, save_all=True, append_images=rest, duration=1000 // rate_hz, loop=0)
-    import av
+    first = next(rest := iter(frames))
+    with whole_or_not_at_all(path) as partial:
+        if path.suffix.lower() == ".gif":
+            others = map(PIL.Image.fromarray, rest)
+            return PIL.Image.fromarray(first).save(partial, save_all=True, append_images=others, duration=1000 // rate_hz, loop=0)
+        import av
 
-    with av.open(str(path.resolve()), "w", format="mp4") as film:
-        stream: Any = film.add_stream("libx264", rate_hz, width=frames[0].shape[1], height=frames[0].shape[0])
-        for frame in [*map(av.VideoFrame.from_ndarray, frames), None]:
-            film.mux(stream.encode(frame))
+        with av.open(str(partial.resolve()), "w", format="mp4") as film:
+            stream: Any = film.add_stream("libx264", rate_hz, {"preset": "veryfast"}, width=first.shape[1], height=first.shape[0])
+            for frame in itertools.chain([first], rest):
+                film.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
+            film.mux(stream.encode())
 
 
 class Video:

@@ -9,10 +9,12 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from umilegs.configs.robot import TICK_S
 from umilegs.errors import UserError
 from umilegs.trajectories.episode import Floats, Image
 
-TICKS_A_FRAME = 5  # Of a film
+FILM_HZ = 10
+TICKS_A_FRAME = round(1 / (FILM_HZ * TICK_S))
 
 
 def gl_context(width: int, height: int) -> Any:
