@@ -46,7 +46,9 @@ def write_video(path: Path, pictures: Iterator[Image], rate_hz: float) -> list[I
 
     sample = []
     with av.open(str(path), "w", format="mp4") as container:
-        stream: Any = container.add_stream("libx264rgb", Fraction(rate_hz).limit_denominator(1001), {"qp": "0", "preset": "fast"})
+        stream: Any = container.add_stream(
+            "libx264rgb", Fraction(rate_hz).limit_denominator(1001), {"qp": "0", "preset": "ultrafast"}
+        )
         stream.codec_context.pix_fmt, stream.codec_context.gop_size = "rgb24", 4
         for number, picture in enumerate(pictures):
             if number == 0:

@@ -192,7 +192,7 @@ def write(recording: Recording, path: Path, rate_hz: float) -> None:
         if recording.has_pictures:
             import imagecodecs
 
-            encoded = (bytes(imagecodecs.jpegxl_encode(picture, lossless=True, effort=2)) for picture in recording.pictures())
+            encoded = (bytes(imagecodecs.jpegxl_encode(picture, lossless=True, effort=1)) for picture in recording.pictures())
             put_array(
                 "data/camera0_rgb", sum(lengths), next(recording.pictures())[None], encoded, {"id": JPEG_XL, "lossless": True}
             )
