@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-POLICY = shlex.quote(str(Path(__file__).resolve().with_name("small-policy.toml")))
 SIZES = {"small": {"episodes": 2, "seconds": 10}, "large": {"episodes": 50, "seconds": 300}}
 COMMANDS = [
     "--help",
@@ -20,7 +19,7 @@ COMMANDS = [
     "data info push.zarr.zip",
     "data convert push.zarr.zip push",
     "data feasible push.zarr.zip",
-    f"policy train --data push.zarr.zip --config {POLICY} --steps 100 --out policy",
+    "policy train --data push.zarr.zip --recipe small --steps 100 --out policy",
     "train --from bundled --data push.zarr.zip --iterations 1 --episodes {episodes} --out run",
     "check --episodes {episodes} --seed 7",
     "run --sim --auto --lock-step --data wave.csv --log wave.mcap",
@@ -52,8 +51,5 @@ if __name__ == "__main__":
     size = SIZES[parser.parse_args().size]
     with tempfile.TemporaryDirectory() as folder:
         write_wave(Path(folder, "wave.csv"), size["seconds"])
-        for template in COMMANDS:
-            print(
-                f"| `{template.split(' --config')[0].format_map(size)}` | {measure(template.format_map(size), folder)} |",
-                flush=True,
-            )
+        for command in (template.format_map(size) for template in COMMANDS):
+            print(f"| `{command}` | {measure(command, folder)} |", flush=True)

@@ -183,3 +183,12 @@ def test_bench_reports_both_sides(what, capfd):
     assert main(["bench", what, "--json", "--seconds", "1", "--robots", "32"]) == 0
     result = json.loads(capfd.readouterr().out)
     assert result["ratio"] == pytest.approx(result["ours"] / result["peer"], rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("module", "unused"),
+    [("check", "onnx onnxscript rsl_rl"), ("run", "torch mujoco"), ("data_info", "torch mujoco"), ("task_eval", "torch")],
+)
+def test_a_command_imports_only_what_it_uses(module, unused):
+    code = f"import sys, umilegs.cli.{module}; print(*sys.modules)"
+    assert not set(unused.split()) & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())

@@ -23,21 +23,23 @@ def chunk(seen_s, from_s):
     return WorldChunk(seen_s, seen_s + TIMES_S, from_row(taught(from_s)), WIDTHS_M)
 
 
-def played(pacer):
+def played(pacer, inference_s):
     """The tool's x at each tick, under the runtime's own plan."""
     plan, tool, path_m = Plan(0, taught(0)[0], 0.04, SafetySettings()), History(0, taught(0)[0], 0.04), []
     for tick in range(250):
         tool.append(now_s := 0.02 * tick, plan.pose_at(now_s), 0.04)
         path_m.append(tool.latest[0])
-        if tick % 5 == 0:
-            new = chunk(now_s - 0.28, np.interp(tool.at([now_s - 0.28])[0][0, 0], TAUGHT_M, TAUGHT_S))
+        if tick % round(max(inference_s, 0.1) / 0.02) == 0:
+            seen_s = now_s - 0.2 - inference_s
+            new = chunk(seen_s, np.interp(tool.at([seen_s])[0][0, 0], TAUGHT_M, TAUGHT_S))
             rows = as_row((new := pacer.paced(new) if pacer else new).poses_w)
             plan.blend_in(now_s, new.times_s[0], Episode(TIMES_S, rows[:, :3], rows[:, 3:], WIDTHS_M), BridgeSettings().blend_s)
     return np.array(path_m)
 
 
-def test_paced_chunks_move_the_tool_as_it_was_taught_where_others_lurch():
-    paced_m, unpaced_m = played(Pacer(0.08)), played(None)
+@pytest.mark.parametrize("inference_s", [0.08, 0.3])
+def test_paced_chunks_move_the_tool_as_it_was_taught_where_others_lurch(inference_s):
+    paced_m, unpaced_m = played(Pacer(inference_s), inference_s), played(None, inference_s)
     assert paced_m[-1] == pytest.approx(TAUGHT_M[-1], abs=1e-3)
     assert np.diff(paced_m).max() / 0.02 == pytest.approx(TAUGHT_TOP_M_S, rel=0.05)
     assert np.diff(unpaced_m).max() / 0.02 > 1.5 * TAUGHT_TOP_M_S

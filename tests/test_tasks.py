@@ -5,6 +5,7 @@ import io
 import json
 import shlex
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import mujoco
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 
 from umilegs.manipulation.tasks import gripper
-from umilegs.manipulation.tasks.bodies import Floating
+from umilegs.manipulation.tasks.bodies import Floating, ticks
 from umilegs.manipulation.tasks.catalogue import TASKS, THING
 from umilegs.manipulation.tasks.gripper import floating
 from umilegs.manipulation.tasks.trials import Conditions, Trial
@@ -95,7 +96,7 @@ def test_the_whole_chain_runs_and_an_untrained_policy_honestly_fails(umilegs_jso
     episodes = read_recording(Path("push.zarr.zip")).episodes
     assert all(e.success and e.task == "push" and e.images[0].shape == (32, 32, 3) for e in episodes)
     assert not np.allclose(episodes[0].tool_pos_w[-1], episodes[1].tool_pos_w[-1], atol=0.01)
-    tiny = "--encoder test_resnet --pretrained false --pixels 32 --pictures 1 --widths 16 16 --steps 2 --denoising-steps 2"
+    tiny = "--recipe small --pixels 32 --steps 2"
     policy = umilegs_json("policy", "train", "--data", "push.zarr.zip", "--out", "run", *shlex.split(tiny))["policy"]
     result = umilegs_json("task", "eval", "push", policy, "--trials", 1, "--filmed", 0)
     assert result["successes"] == 0 and sum(result["failures"].values()) == 1 and result["interval_percent"][0] == 0
@@ -110,3 +111,26 @@ def test_the_camera_stays_fixed_to_the_moving_fingers():
         hand = body.data.body("hand")
         places.append((body.data.camera("wrist").xpos - hand.xpos) @ hand.xmat.reshape(3, 3))
     assert np.ptp(places, axis=0).max() < 1e-9
+
+
+def test_a_throw_lands_in_the_same_place_whenever_the_fingers_open():
+    landings_m = []
+    for late_s in (-0.02, 0, 0.02):
+        task = TASKS["toss"](spec := floating(), rng := np.random.default_rng(0))
+        body, ball_w = Floating(spec.compile(), rng), []
+        script = task.script(body.data, body.tool.latest)
+        body.follow(Playback(replace(script, width_m=script.width_at(script.times_s - late_s)), is_placed=True), USUAL_STANCE)
+        for _ in ticks(script.duration_s):
+            body.tick()
+            ball_w.append(body.data.body(THING).xpos.copy())
+        x_m, _, z_m = np.transpose(ball_w)
+        falling = slice(z_m.argmax(), z_m.argmax() + np.argmax(z_m[z_m.argmax() :] < 0.2) + 1)
+        landings_m.append(np.interp(-0.2, -z_m[falling], x_m[falling]) - task.goal_w[0])
+    assert np.ptp(landings_m) < 0.06 and abs(landings_m[1]) < 0.04
+
+
+def test_the_simulated_server_thinks_about_one_request_at_a_time():
+    with Trial(Conditions("push", "scripted", None, inference_s=0.3), 0, False) as trial:
+        trial.task.seconds = 3
+        trial.play()
+        assert trial.bridge.chunks_used == 9

@@ -7,7 +7,7 @@ from typing import Any
 from umilegs import __version__
 from umilegs.cli.options import SEED, Parser, add_command, add_reading, add_settings, number, whole_number
 from umilegs.configs.paper import PaperSettings
-from umilegs.configs.policy import PolicySettings
+from umilegs.configs.policy import POLICY_RECIPES, PolicySettings
 from umilegs.configs.recipes import RECIPES
 from umilegs.configs.robot import DEFAULT_ROBOT, bundled_robots
 from umilegs.configs.runtime import DEFAULT_ADDRESS, SIMULATED_DOMAIN, RunSettings
@@ -31,6 +31,12 @@ def add_group(commands: Any, name: str, summary: str) -> Any:
 
 def add_controller(parser: Parser) -> None:
     parser.add_argument("--controller", metavar="FILE", help="A controller.onnx. [bundled]")
+
+
+def add_config(parser: Parser) -> None:
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="TOML settings. They override the recipe; options override both."
+    )
 
 
 def add_robot(parser: Parser, default: str = DEFAULT_ROBOT) -> None:
@@ -110,9 +116,7 @@ def add_controller_commands(commands: Any) -> None:
     add_robot(train, f"{DEFAULT_ROBOT}; with --from, that controller's")
     train.add_argument("--calibration", type=Path, metavar="FILE", help="Centre the motor delays on those in this file.")
     train.add_argument("--recipe", choices=RECIPES, help="The settings to start from. [quick on a CPU, full on a GPU]")
-    train.add_argument(
-        "--config", type=Path, metavar="FILE", help="TOML settings. They override the recipe; options override both."
-    )
+    add_config(train)
 
     check = add_command(
         commands, "check", "Replay a controller in MuJoCo and say whether it passes.", fails="if not", sapien="physx"
@@ -260,9 +264,12 @@ def add_policy_commands(commands: Any) -> None:
     train.add_argument(
         "--tracking", type=Path, metavar="FILE", help="From `data feasible`: learn less of what the robot cannot follow."
     )
-    train.add_argument("--config", type=Path, metavar="FILE", help="TOML settings. Options override them.")
+    train.add_argument(
+        "--recipe", choices=POLICY_RECIPES, default="umi", help="`small` learns a simulated task in minutes on a CPU. [umi]"
+    )
+    add_config(train)
     add_reading(train)
-    add_settings(train, PolicySettings, "settings, with UMI's architecture as the default")
+    add_settings(train, PolicySettings, "settings, with the umi recipe's values")
 
     serve = add_command(group, "serve", "Serve a diffusion policy on the bridge.", "policy_serve", "policy")
     serve.add_argument("path", type=Path, metavar="CHECKPOINT", help="UMI's .ckpt, or a policy.safetensors.")

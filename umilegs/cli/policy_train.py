@@ -14,7 +14,7 @@ from umilegs.cli.processes import ranks, torch_device
 from umilegs.cli.recordings import reading_of, tell_notes
 from umilegs.cli.signals import INTERRUPTS, caught
 from umilegs.configs.layers import overridden, with_file
-from umilegs.configs.policy import PolicySettings
+from umilegs.configs.policy import POLICY_RECIPES, PolicySettings
 from umilegs.errors import UserError
 from umilegs.files import require_unused
 from umilegs.manipulation.demonstrations import Demonstrations, shape_for
@@ -30,7 +30,7 @@ MAY_CHANGE_ON_RESUME, LINE_SECONDS = ("steps", "checkpoint_seconds", "device"), 
 
 
 def settings_of(options: argparse.Namespace, stored: dict[str, Any] | None) -> PolicySettings:
-    before = overridden(PolicySettings(), stored["settings"] if stored else {}, CHECKPOINT)
+    before = overridden(PolicySettings(), stored["settings"] if stored else POLICY_RECIPES[options.recipe], CHECKPOINT)
     settings = overridden(with_file(before, options.config), given_settings(options), "on the command line")
     changed = [name for name in before.__struct_fields__ if getattr(settings, name) != getattr(before, name)]
     if stored and (fixed := set(changed) - set(MAY_CHANGE_ON_RESUME)):

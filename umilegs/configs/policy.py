@@ -72,3 +72,22 @@ class PolicySettings(Section, frozen=True):
     @property
     def has_pretrained_encoder(self) -> bool:
         return self.pretrained and self.encoder != KEYPOINTS
+
+
+POLICY_RECIPES: dict[str, dict[str, object]] = {
+    "umi": {},
+    "small": {
+        "encoder": KEYPOINTS,
+        "augment": False,
+        "pixels": 96,
+        "mask": "none",
+        "pictures": 1,
+        "chunk": 32,
+        "widths": (16, 32),
+        "prediction": "sample",
+        "denoising_steps": 4,
+        "batch": 48,
+        "learning_rate": 3e-3,
+        "steps": 7000,
+    },
+}
