@@ -104,7 +104,7 @@ class Trial(contextlib.ExitStack):
             self._film(self.enter_context(contextlib.closing(Eye(model, 480, 320))))
 
     def _film(self, eye: Eye) -> None:
-        eye.view.lookat, eye.view.distance, eye.view.azimuth, eye.view.elevation = (0.65, 0, 0.25), 1.8, 105, -24
+        eye.view.lookat, eye.view.distance, eye.view.azimuth, eye.view.elevation = (0.85, 0, 0.2), 2.0, 100, -27
 
         def shoot() -> None:
             if round(self.body.now() / TICK_S) % TICKS_A_FRAME == 0:
