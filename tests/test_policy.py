@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from takes import through
 
 import umilegs
-from umilegs.configs.policy import CAMERA, PolicySettings
+from umilegs.configs.policy import CAMERA, POLICY_RECIPES, PolicySettings
 from umilegs.errors import UserError
 from umilegs.manipulation import umi_checkpoint
 from umilegs.manipulation.demonstrations import Demonstrations, shape_for, weights_of
@@ -202,3 +202,12 @@ def test_past_poses_are_too_noisy_to_extrapolate_and_the_actions_stay_exact():
     speeds_m_s = (noisy["robot0_eef_pos"] - exact["robot0_eef_pos"]) / 0.05
     assert speeds_m_s[:, 0].std() > 0.3 and abs(speeds_m_s[:, 1]).max() < 1e-6
     assert noisy["action"] == pytest.approx(exact["action"])
+
+
+def test_the_optimiser_keeps_the_layout_of_checkpoint_format_1():
+    settings = PolicySettings(**POLICY_RECIPES["small"])
+    data = Demonstrations(takes()[:1], [np.zeros(40)], shape_for(settings, 20), 20, 1, (0,))
+    trainer = Trainer(settings, data, torch.device("cpu"), None)
+    network, groups = trainer.network, trainer.optimiser.param_groups
+    expected = [[*network.unet.parameters(), *network.sketcher.parameters()], [*network.encoders.parameters()]]
+    assert [list(map(id, group["params"])) for group in groups] == [list(map(id, own)) for own in expected]

@@ -54,9 +54,10 @@ class Trainer:
             network.offset[name].copy_(torch.tensor(offset))
         self.network = network.to(device).train()
         self.averaged = AveragedModel(network, multi_avg_fn=average, use_buffers=True)
-        groups = [
-            {"params": part.parameters(), "share": 0.1 if part is network.encoders and settings.has_pretrained_encoder else 1}
-            for part in network.children()
+        others = [value for name, value in network.named_parameters() if value.requires_grad and not name.startswith("encoders.")]
+        groups: list[dict[str, Any]] = [  # A checkpoint holds the optimiser's state in this order
+            {"params": others, "share": 1},
+            {"params": network.encoders.parameters(), "share": 0.1 if settings.has_pretrained_encoder else 1},
         ]
         self.optimiser = torch.optim.AdamW(groups, betas=(0.95, 0.999), weight_decay=1e-6, fused=True)
         self.parts: dict[str, Any] = {"network": self.network, "averaged": self.averaged, "optimiser": self.optimiser}
