@@ -15,7 +15,6 @@ import pytest
 from umilegs.manipulation.tasks import gripper
 from umilegs.manipulation.tasks.bodies import Floating, ticks
 from umilegs.manipulation.tasks.catalogue import TASKS, THING
-from umilegs.manipulation.tasks.gripper import floating
 from umilegs.manipulation.tasks.trials import Conditions, Trial
 from umilegs.sim2real.runtime.sources import Playback
 from umilegs.trajectories.images import Video
@@ -102,10 +101,18 @@ def test_the_whole_chain_runs_and_an_untrained_policy_honestly_fails(umilegs_jso
     assert result["successes"] == 0 and sum(result["failures"].values()) == 1 and result["interval_percent"][0] == 0
 
 
+def floating_toss(fingers_late_s=0):
+    task = TASKS["toss"](spec := gripper.floating(), rng := np.random.default_rng(0))
+    body = Floating(spec.compile(), rng)
+    script = task.script(body.data, body.tool.latest)
+    script = replace(script, width_m=script.width_at(script.times_s - fingers_late_s))
+    body.follow(Playback(script, is_placed=True), USUAL_STANCE)
+    return task, body, script
+
+
 def test_the_camera_stays_fixed_to_the_moving_fingers():
-    task = TASKS["toss"](spec := floating(), rng := np.random.default_rng(0))
-    body, places = Floating(spec.compile(), rng), []
-    body.follow(Playback(task.script(body.data, body.tool.latest), is_placed=True), USUAL_STANCE)
+    _, body, _ = floating_toss()
+    places = []
     for _ in range(50):
         body.tick()
         hand = body.data.body("hand")
@@ -116,10 +123,8 @@ def test_the_camera_stays_fixed_to_the_moving_fingers():
 def test_a_throw_lands_in_the_same_place_whenever_the_fingers_open():
     landings_m = []
     for late_s in (-0.02, 0, 0.02):
-        task = TASKS["toss"](spec := floating(), rng := np.random.default_rng(0))
-        body, ball_w = Floating(spec.compile(), rng), []
-        script = task.script(body.data, body.tool.latest)
-        body.follow(Playback(replace(script, width_m=script.width_at(script.times_s - late_s)), is_placed=True), USUAL_STANCE)
+        task, body, script = floating_toss(late_s)
+        ball_w = []
         for _ in ticks(script.duration_s):
             body.tick()
             ball_w.append(body.data.body(THING).xpos.copy())

@@ -116,6 +116,6 @@ def quickened(policy: Policy, device: torch.device) -> tuple[Policy, dict[str, A
         if duration_s < best_s and abs(shares - truth).max() < MOST_DEVIATION:
             policy = candidate
             best_s = duration_s
-            kept = [*kept, name]
+            kept.append(name)
             deviation = float(abs(shares - truth).max())
     return policy, {"changes": kept, "latency_ms": round(1000 * best_s, 1), "deviation_percent": round(100 * deviation, 3)}

@@ -58,7 +58,6 @@ class WristCamera:
         self.now = now
         self.eye = Eye(data.model, pixels, pixels)
         self.camera = Camera(latency_s)
-        self.latency_s = latency_s
         self.period_s = period_s
         self._due_s = now()
         self.camera.pixels = pixels
@@ -67,7 +66,7 @@ class WristCamera:
     def tick(self) -> None:
         if (now_s := self.now()) >= self._due_s - 1e-6:
             self._due_s = max(self._due_s + self.period_s, now_s)
-            self._in_flight.append((self.eye.look(self.data, WRIST), now_s + self.latency_s))
+            self._in_flight.append((self.eye.look(self.data, WRIST), now_s + self.camera.latency_s))
         while self._in_flight and self._in_flight[0][1] <= now_s:
             self.camera.put(*self._in_flight.popleft())
 

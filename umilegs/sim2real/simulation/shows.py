@@ -36,10 +36,9 @@ class Chase:
     def update(self, now_s: float, plan: Plan, tool: History) -> str | None:
         if now_s - plan.start_s > CHASE_EVERY_S:
             here_w = plan.pose_at(now_s + COMMITTED_S)
-            goal_w = self.goal_w
             times_s = np.linspace(0, 1.2, 13)
-            shift = goal_w[:3] - here_w[:3]
-            turn = (rotation(goal_w[3:]) * rotation(here_w[3:]).inv()).as_rotvec()
+            shift = self.goal_w[:3] - here_w[:3]
+            turn = (rotation(self.goal_w[3:]) * rotation(here_w[3:]).inv()).as_rotvec()
             needed_s = max(np.linalg.norm(shift) / CHASE_M_S, np.linalg.norm(turn) / CHASE_RAD_S, 0.4)
             shares = (times_s / needed_s).clip(max=1)[:, None]
             quat_w = with_continuous_sign(wxyz(Rotation.from_rotvec(shares * turn) * rotation(here_w[3:])))
