@@ -1,7 +1,9 @@
-PYTHON ?= python3
 BIN = .venv/bin
+# uv finds or fetches the Python that .python-version names, so any python3 will do to install uv itself.
+UV := $(or $(shell command -v uv),.uv/bin/uv)
+INSTALL = $(UV) pip install --quiet --python $(BIN)/python --constraints requirements.lock --editable
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint lock
 
 setup: .venv/.dev
 
@@ -16,20 +18,23 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+lock: | $(UV)
+	$(UV) pip compile --quiet --upgrade --universal --all-extras --no-annotate --custom-compile-command 'make lock' \
+		pyproject.toml --output-file requirements.lock
 
-.venv/.train: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[train]'
+# From /, where pyenv does not see .python-version.
+.uv/bin/uv:
+	cd / && python3 -m venv '$(CURDIR)/.uv'
+	.uv/bin/pip install --quiet uv
+
+.venv/.python: .python-version | $(UV)
+	$(UV) venv --quiet --clear --seed .venv
 	touch $@
 
-# The extra `robot` builds against Cyclone DDS 0.10, so it is only installed where the system has that.
-.venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[train,policy,physx,view,dev]'
-ifneq ($(wildcard /usr/include/dds/dds.h),)
-	mkdir -p .venv/cyclonedds
-	ln -sfn /usr/include /usr/bin .venv/cyclonedds
-	ln -sfn /usr/lib/$$(gcc -print-multiarch) .venv/cyclonedds/lib
-	CYCLONEDDS_HOME=$(CURDIR)/.venv/cyclonedds $(BIN)/pip install --quiet --editable '.[robot]'
-endif
+.venv/.train: pyproject.toml requirements.lock .venv/.python
+	$(INSTALL) '.[train]'
+	touch $@
+
+.venv/.dev: pyproject.toml requirements.lock .venv/.python
+	$(INSTALL) '.[dev]'
 	touch $@ .venv/.train

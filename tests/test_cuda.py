@@ -13,7 +13,7 @@ from umilegs.envs.robot import Robot
 from umilegs.wbc import run as runs
 from umilegs.wbc.trainer import Trainer
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+pytestmark = pytest.mark.needs("gpu")
 GPU = torch.device("cuda", 0)
 SMALL = overridden(Settings(), {"motions": {"generated": 256}}, "test")
 

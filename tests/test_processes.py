@@ -1,7 +1,6 @@
 """The runtime and its drivers in real time, over real sockets on loopback."""
 
 import contextlib
-import importlib
 import json
 import os
 import random
@@ -22,16 +21,16 @@ from takes import as_text, reach, table_of
 
 import umilegs
 from umilegs.configs.runtime import LocaliserSettings
-from umilegs.sim2real.drill.killed_loop import free_port
 from umilegs.sim2real.drivers import arx5
 from umilegs.sim2real.drivers.arm_link import ArmServer, RemoteArm
 from umilegs.sim2real.localisers import iphone, natnet
 from umilegs.sim2real.samples import ARM_SAMPLE, Command
 from umilegs.sim2real.simulation import senders
+from umilegs.sim2real.simulation.senders import free_port
 from umilegs.trajectories.formats.run_log import read_log
 
 pytestmark = pytest.mark.usefixtures("elsewhere")
-needs_dds = pytest.mark.skipif(not importlib.util.find_spec("cyclonedds"), reason="the extra `robot` is not installed")
+needs_dds = pytest.mark.needs("dds")
 POSE = np.array([1, 2, 3, 0.5, 0.1, -0.7, 0.5])
 
 

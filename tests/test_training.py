@@ -55,7 +55,7 @@ def test_a_non_finite_update_is_skipped():
     before = [parameter.clone() for parameter in trainer.ppo.actor.parameters()]
     trainer.ppo.storage.returns[:] = torch.nan
     assert trainer.ppo.update()[0]["skipped_updates"] == 1
-    assert all(map(torch.equal, before, trainer.ppo.actor.parameters()))
+    assert all(map(torch.equal, before, trainer.ppo.actor.parameters(), strict=True))
     assert trainer.iterate()["skipped_updates"] == 0
 
 

@@ -41,7 +41,7 @@ def dark_pixels(page):
     return (np.asarray(PIL.Image.open(io.BytesIO(picture)).convert("L")) < 110).sum()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
+@pytest.mark.needs("chromium")
 def test_a_browser_shows_the_robot_and_its_buttons_reach_the_simulation():
     Path("take.csv").write_text(as_text(table_of(reach())))
     command = [sys.executable, "-m", "umilegs", "view", "--data", "take.csv", "--port", str(port := free_port())]

@@ -9,4 +9,4 @@ from typing import Any
 
 def worker_pool(prepare: Callable[..., object] | None = None, *arguments: Any) -> ProcessPoolExecutor:
     """Spawned, since neither OpenGL nor torch's threads survive a fork."""
-    return ProcessPoolExecutor(min(os.cpu_count() or 1, 8), multiprocessing.get_context("spawn"), prepare, arguments)
+    return ProcessPoolExecutor(min(os.process_cpu_count() or 1, 8), multiprocessing.get_context("spawn"), prepare, arguments)

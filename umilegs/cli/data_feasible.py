@@ -53,7 +53,7 @@ def in_words(result: dict[str, Any]) -> str:
 
 
 def polyline(x: Floats, y: Floats) -> str:
-    return " ".join(map("{:.0f},{:.0f}".format, x, y))
+    return " ".join(map("{:.0f},{:.0f}".format, x, y, strict=True))
 
 
 def plots(episode: Episode, errors: Floats, judgement: Judgement) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -10,10 +10,9 @@ from umilegs.errors import UserError
 from umilegs.files import read_limited
 
 SETTINGS_FORMAT = 1
-Typed = TypeVar("Typed", bound=msgspec.Struct)
 
 
-def overridden(settings: Typed, changes: dict[str, Any], source: str) -> Typed:
+def overridden[Typed: msgspec.Struct](settings: Typed, changes: dict[str, Any], source: str) -> Typed:
     """`settings` with `changes`, validated. `source` says where they came from, for an error."""
     merged = msgspec.to_builtins(settings)
     for key, value in changes.items():
@@ -36,7 +35,7 @@ def read_changes(path: Path) -> dict[str, Any]:
     return changes
 
 
-def with_file(settings: Typed, path: Path | None) -> Typed:
+def with_file[Typed: msgspec.Struct](settings: Typed, path: Path | None) -> Typed:
     return overridden(settings, read_changes(path), str(path)) if path else settings
 
 

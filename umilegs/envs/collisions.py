@@ -35,7 +35,7 @@ class Collisions:
         half_sizes = torch.where(is_box[:, None], size, size[:, 1:2] * torch.eye(3)[2])
         self.half_sizes, longest_last = half_sizes.sort(stable=True)
         self.radius = torch.where(is_box, 0, size[:, 0])
-        poses = map(transform, model.geom_pos, model.geom_quat)
+        poses = map(transform, model.geom_pos, model.geom_quat, strict=True)
         self.poses = torch.stack([pose[:, [*order, 3]] for pose, order in zip(poses, longest_last.tolist(), strict=True)])
         self.links = torch.tensor(model.geom_bodyid).long().clamp(min=1) - 1
         self.off_floor = torch.tensor([geom for geom, harmless in enumerate(robot.may_touch) if not harmless])

@@ -37,7 +37,7 @@ class Motions:
     @classmethod
     def for_training(
         cls, generated: list[Episode], recorded: list[Episode], settings: MotionSettings, seed: int, device: torch.device
-    ) -> "Motions":
+    ) -> Motions:
         laid = lay_on_surfaces(recorded, max(len(recorded), SURFACES_PER_RUN), settings.surface_height_m, seed)
         groups = [(generated, 1 - settings.recorded_share), (laid, settings.recorded_share)] if laid else [(generated, 1.0)]
         shares = [np.full(len(group), share / sum(episode.duration_s for episode in group)) for group, share in groups]

@@ -79,7 +79,7 @@ class Demonstrations(torch.utils.data.Dataset):
         if (picture := self._cache.get(row)) is None:
             images, owner = self.episodes[self.owners[row]].images, self.owners[row]
             assert images
-            picture = as_umi_sees(images[row - self.starts[owner]], self.shape.inputs[CAMERA].shape[-1], self.shape.mask)
+            picture = as_umi_sees(images[row - int(self.starts[owner])], self.shape.inputs[CAMERA].shape[-1], self.shape.mask)
             if len(self._cache) < self._most_cached:
                 self._cache[row] = picture
         return picture

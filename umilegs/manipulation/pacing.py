@@ -27,7 +27,7 @@ class WorldChunk:
     poses_w: Floats
     widths_m: Floats
 
-    def delayed(self, delay_s: float) -> "WorldChunk":
+    def delayed(self, delay_s: float) -> WorldChunk:
         return replace(self, times_s=self.times_s + delay_s)
 
     def points_at(self, times_s: Floats) -> Floats:

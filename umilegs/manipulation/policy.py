@@ -63,7 +63,7 @@ def read_safetensors(path: Path) -> tuple[PolicyShape, dict[str, Tensor]]:
             metadata = file.metadata()
         if (version := metadata["umilegs.format"]) == POLICY_FORMAT:
             return msgspec.json.decode(metadata["umilegs.shape"], type=PolicyShape), safetensors.torch.load_file(path)
-    except (safetensors.SafetensorError, TypeError, KeyError, msgspec.DecodeError):
+    except safetensors.SafetensorError, TypeError, KeyError, msgspec.DecodeError:
         raise UserError("is cut short, or is not a policy that `umilegs policy train` wrote") from None
     raise UserError(f"has policy format {version}, and this umilegs reads {POLICY_FORMAT}. Upgrade umilegs")
 

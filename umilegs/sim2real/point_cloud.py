@@ -30,7 +30,7 @@ def read_points(path: Path) -> Floats:
                     content, delimiter="," if path.suffix.lower() == ".csv" else None, ndmin=2, encoding="utf-8-sig"
                 )
         points = np.asarray(points[:, [0, 1, 2]], float)
-    except (TypeError, ValueError, LookupError, EOFError, MemoryError, UserWarning):
+    except TypeError, ValueError, LookupError, EOFError, MemoryError, UserWarning:
         raise UserError(
             f"{path} is cut short, or is no scene. Pass boxes as .toml or .json, or points as .ply, .npy or .xyz."
         ) from None

@@ -41,7 +41,7 @@ class Command:
     kd: Floats
     width_m: float
 
-    def of(self, joints: slice) -> "Command":
+    def of(self, joints: slice) -> Command:
         return Command(self.targets[joints], self.kp[joints], self.kd[joints], self.width_m)
 
 

@@ -61,11 +61,11 @@ class Episode:
     images: Images | None = None
     task: str | None = None
     success: bool | None = None
-    take_ends: "Episode | None" = None
+    take_ends: Episode | None = None
     """The first and last pose of the take that it was cut from. UMI's policies see the first."""
 
     @staticmethod
-    def at_rest(pose_w: Floats, width_m: float, seconds: float) -> "Episode":
+    def at_rest(pose_w: Floats, width_m: float, seconds: float) -> Episode:
         return Episode(np.array([0.0, seconds]), np.tile(pose_w[:3], (2, 1)), np.tile(pose_w[3:], (2, 1)), np.full(2, width_m))
 
     @property
@@ -85,10 +85,10 @@ class Episode:
         widths_m = np.full(len(self.times_s), OPEN_WIDTH_M) if self.width_m is None else self.width_m
         return np.asarray(np.interp(np.asarray(times_s), self.times_s, widths_m))
 
-    def poses_only(self) -> "Episode":
+    def poses_only(self) -> Episode:
         return Episode(self.times_s, self.tool_pos_w, self.tool_quat_w)
 
-    def frames(self, kept: Any) -> "Episode":
+    def frames(self, kept: Any) -> Episode:
         """Those that a slice or an array of indices picks."""
         return replace(
             self,
@@ -99,11 +99,11 @@ class Episode:
             images=self.images and Images(self.images.decode, self.images.rows[kept]),
         )
 
-    def between(self, start_s: float, end_s: float) -> "Episode":
+    def between(self, start_s: float, end_s: float) -> Episode:
         first, last = np.searchsorted(self.times_s, [start_s, end_s])
         return self.frames(slice(max(first - 1, 0), last + 1))
 
-    def resampled(self, rate_hz: float) -> "Episode":
+    def resampled(self, rate_hz: float) -> Episode:
         """Evenly spaced, up to the first frame at or past the end. Each frame takes the nearest picture."""
         times_s = np.arange(max(math.ceil(self.duration_s * rate_hz - 0.02), 1) + 1) / rate_hz
         nearest = np.interp(times_s, self.times_s, np.arange(len(self.times_s))).round().astype(int)
@@ -111,7 +111,7 @@ class Episode:
         width_m = None if self.width_m is None else self.width_at(times_s)
         return replace(self.frames(nearest), times_s=times_s, tool_pos_w=pos_w, tool_quat_w=quat_w, width_m=width_m)
 
-    def moved(self, turn: Rotation | None = None, shift_w: ArrayLike = (0, 0, 0)) -> "Episode":
+    def moved(self, turn: Rotation | None = None, shift_w: ArrayLike = (0, 0, 0)) -> Episode:
         """Turned about the world's origin, then shifted."""
         pos_w, quat_w = self.tool_pos_w, self.tool_quat_w
         if turn is not None:
@@ -121,12 +121,12 @@ class Episode:
         take_ends = self.take_ends and self.take_ends.moved(turn, shift_w)
         return replace(self, tool_pos_w=pos_w + np.asarray(shift_w), tool_quat_w=quat_w, take_ends=take_ends)
 
-    def on_surface(self, height_m: float) -> "Episode":
+    def on_surface(self, height_m: float) -> Episode:
         """Played on a surface this high, lifted clear of the floor if need be, and starting above the origin."""
         lift = max(height_m, LOWEST_TOOL_M - self.tool_pos_w[:, 2].min())
         return self.moved(None, np.r_[-self.tool_pos_w[0, :2], lift])
 
-    def after_glide(self, pos_w: Floats, quat_w: Floats, width_m: float = OPEN_WIDTH_M) -> "Episode":
+    def after_glide(self, pos_w: Floats, quat_w: Floats, width_m: float = OPEN_WIDTH_M) -> Episode:
         """Glide from a pose to the first, wait there, and play from SCORED_FROM_S on."""
         ends = (np.array([pos_w, self.tool_pos_w[0]]), with_continuous_sign(np.array([quat_w, self.tool_quat_w[0]])))
         straight = Episode(np.arange(2.0), *ends, np.r_[width_m, self.width_at(0)])

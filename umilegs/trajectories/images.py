@@ -29,7 +29,7 @@ def decode_picture(content: bytes, pixels: int | None = None) -> Image:
         if pixels and picture.size != (pixels, pixels):
             raise UserError(f"a picture is {picture.width} by {picture.height} pixels, where {pixels} by {pixels} are needed")
         return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
-    except (OSError, PIL.Image.DecompressionBombError):
+    except OSError, PIL.Image.DecompressionBombError:
         raise UserError("a picture is cut short, or is neither JPEG nor PNG") from None
 
 
@@ -80,7 +80,7 @@ def write_film(path: Path, frames: Iterable[Image], rate_hz: int) -> None:
 class Video:
     """Frames by number. Reading in order is quickest. Only the video last read is kept open."""
 
-    _open: "Video | None" = None
+    _open: Video | None = None
 
     def __init__(self, path: Path) -> None:
         self.path, self._number = path, -1
@@ -106,5 +106,5 @@ class Video:
                 self._frame = next(self._frames)
                 self._number = round((self._frame.pts - start) / ticks_per_frame)
             return np.asarray(self._frame.to_ndarray(format="rgb24"))
-        except (av.FFmpegError, StopIteration, IndexError):
+        except av.FFmpegError, StopIteration, IndexError:
             raise UserError(f"{self.path} has no frame {number}: it is cut short or damaged. Copy it again") from None

@@ -67,13 +67,13 @@ class Label(msgspec.Struct, kw_only=True):
     episodes: list[EpisodeLabel]
 
     @classmethod
-    def of(cls, episodes: list[Episode], rate_hz: float, forward: Forward) -> "Label":
+    def of(cls, episodes: list[Episode], rate_hz: float, forward: Forward) -> Label:
         return cls(
             rate_hz=rate_hz, forward=forward, episodes=[EpisodeLabel(e.task, e.success, e.width_m is not None) for e in episodes]
         )
 
     @classmethod
-    def parse(cls, stored: dict[str, Any]) -> "Label":
+    def parse(cls, stored: dict[str, Any]) -> Label:
         if stored["format"] != LABEL_FORMAT:
             raise UserError(f"has label format {stored['format']}, and this umilegs reads {LABEL_FORMAT}. Upgrade umilegs")
         return msgspec.convert(stored, cls)

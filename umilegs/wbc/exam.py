@@ -39,7 +39,7 @@ class Exam:
         self._fleet: Fleet | None = None
 
     @classmethod
-    def of(cls, controller: Controller, robots: int, backend: Backend | None = None) -> "Exam":
+    def of(cls, controller: Controller, robots: int, backend: Backend | None = None) -> Exam:
         """By default on the quickest back end."""
         robot = Robot(controller.description.robot)
         stored = controller.description.training.settings
@@ -55,7 +55,7 @@ class Exam:
 
     def play(self, episodes: list[Episode], seed: int, roughness: float = 0, stances: Sequence[Stance] = ()) -> list[Trial]:
         """Roughness 0 is calm, under motion capture. With `stances`, each robot starts exactly in its own."""
-        order = np.argsort([episode.duration_s for episode in episodes], kind="stable")
+        order = np.argsort([episode.duration_s for episode in episodes], kind="stable").tolist()
         trials: dict[int, Trial] = {}
         for start in range(0, len(order), self.robots):
             batch = order[start : start + self.robots]

@@ -52,7 +52,7 @@ class WarpPhysics:
         import mujoco_warp
         import warp
 
-        warp.config.quiet = True
+        warp.config.log_level = warp.LOG_WARNING
         warp.set_device(str(device))
         lean = lean_model(robot, mujoco.mjtSolver.mjSOL_NEWTON, 2)
         model = mujoco_warp.put_model(lean)

@@ -123,7 +123,7 @@ class Traced(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
-    def __new__(cls, scalars: Sequence[Scalar], shape: Sequence[int], dtype: torch.dtype = torch.float32) -> "Traced":
+    def __new__(cls, scalars: Sequence[Scalar], shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Traced:
         traced = Tensor._make_wrapper_subclass(cls, tuple(shape), dtype=dtype)
         traced.scalars = list(scalars)
         return traced
@@ -156,7 +156,7 @@ def map_elements(function: Callable[..., Scalar], operands: Sequence[Any], dtype
         scalars = scalars_of(operand)
         return [scalars[i] for i in positions(operand).expand(shape).flatten().tolist()]
 
-    return Traced(list(map(function, *map(broadcast, operands))), shape, dtype)
+    return Traced(list(map(function, *map(broadcast, operands), strict=True)), shape, dtype)
 
 
 def reduce(function: Callable[..., Scalar], tensor: Traced, dims: Sequence[int] = (), keepdim: bool = False) -> Traced:

@@ -23,7 +23,7 @@ def calibrated(path: Path, kp: float, kd: float) -> Findings:
         is_sound = joint_pos.shape == commands.shape == (len(times_s), commands.shape[1]) and len(times_s) >= 200
     except Exception:  # Neither loader's errors share a narrower base
         is_sound = False
-    if not (is_sound and np.isfinite([commands, joint_pos]).all() and (np.diff(times_s) > 0).all()):
+    if not (is_sound and np.isfinite(np.array([commands, joint_pos])).all() and (np.diff(times_s) > 0).all()):
         raise UserError(
             f"{path} is not a joint log. It needs 200 or more finite rows of {', '.join(ARRAYS)}, with time increasing."
         )

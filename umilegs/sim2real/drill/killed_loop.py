@@ -2,7 +2,6 @@
 
 import random
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -13,16 +12,12 @@ from umilegs.configs.robot import ARM, LEGS
 from umilegs.sim2real.drill.faults import Outcome
 from umilegs.sim2real.runtime.pilot import State
 from umilegs.sim2real.simulation.localiser import MARKERS, SIMULATED_CALIBRATION, SimulatedLocaliser
+from umilegs.sim2real.simulation.senders import free_port
 from umilegs.sim2real.simulation.served import ServedRobot
 from umilegs.sim2real.simulation.world import lying_robot
 from umilegs.wbc.loading import Controller
 
 STARTING_S, DAMPED_WITHIN_S, STANDING_M = 60.0, 0.5, 0.26
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return int(free.getsockname()[1])
 
 
 def serve_until(served: ServedRobot, is_done: Callable[[], object], seconds: float) -> bool:

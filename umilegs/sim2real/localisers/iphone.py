@@ -26,7 +26,7 @@ PACKET = struct.Struct("<16fd")  # The matrix column by column, then the phone's
 def decode(text: object) -> tuple[float, Floats] | None:
     try:
         *columns, stamp_s = PACKET.unpack(base64.b64decode(text))  # type: ignore[arg-type]
-    except (TypeError, ValueError, struct.error):
+    except TypeError, ValueError, struct.error:
         return None
     matrix = np.reshape(columns, (4, 4)).T
     return (stamp_s, as_row(matrix)) if is_rigid(matrix) else None

@@ -44,7 +44,7 @@ class Loop:
             self.logbook.add(self.events[-1])
         self.say(str(text))
 
-    def __enter__(self) -> "Loop":
+    def __enter__(self) -> Loop:
         rig, deadline_s = self.rig, self.rig.now() + FIRST_WORD_S
         while not all(map(len, samples := (rig.legs.read(), rig.arm.read()))):
             if rig.now() > deadline_s:

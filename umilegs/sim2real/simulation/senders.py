@@ -16,6 +16,11 @@ HOST = "127.0.0.1"
 Send = Callable[[float, Floats], object]
 
 
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as free:
+        return int(free.getsockname()[1])
+
+
 def natnet_frame(stamp_s: float, pose: Floats, body: int = 1, is_tracked: bool = True) -> bytes:
     """Version 4.1, whose lists each open with a count and a size."""
     rigid_body = struct.pack("<i8fH", body, *pose[[0, 1, 2, 4, 5, 6, 3]], 2e-4, is_tracked)

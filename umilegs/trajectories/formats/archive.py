@@ -44,7 +44,7 @@ class Archive:
             size, start = struct.unpack("<II", content[end + 12 : end + 20])
             if content[end - 20 : end - 16] == b"PK\x06\x07":
                 size, start = struct.unpack_from("<QQ", content, struct.unpack_from("<Q", content, end - 12)[0] + 40)
-        except (ValueError, OverflowError, struct.error):
+        except ValueError, OverflowError, struct.error:
             raise UserError(DAMAGED) from None
         if end < 0 or start + size > end:
             raise UserError(DAMAGED)
@@ -73,7 +73,7 @@ class Archive:
             return None
         try:
             return self._unpacked(at, name)
-        except (struct.error, zlib.error, OverflowError):
+        except struct.error, zlib.error, OverflowError:
             raise UserError(f"has a damaged member {name}. Copy it again") from None
 
     def _unpacked(self, at: int, name: str) -> bytes:

@@ -41,7 +41,7 @@ def frames_in(files: list[Path], root: Path) -> tuple[arrow.Table, list[int]]:
             with parquet.ParquetFile(path) as file:
                 require_frames(rows := rows + file.metadata.num_rows)
                 tables.append(file.read([name for name in file.schema_arrow.names if name in WANTED]))
-        except (arrow.ArrowException, OSError):
+        except arrow.ArrowException, OSError:
             raise UserError(f"{path.relative_to(root)} is cut short or damaged. Copy it again") from None
     if not tables or STATE not in tables[0].column_names:
         raise UserError(f"has no data files with {STATE}. Check that the whole data set was downloaded")

@@ -71,7 +71,7 @@ def write_videos(recording: Recording, root: Path, rate_hz: float) -> tuple[dict
         own = itertools.islice(pictures, int(lengths[videos == video].sum()))
         sample += write_video(made(root / f"videos/{CAMERA}/{name}.mp4"), own, rate_hz)
     offsets = starts - starts[firsts][videos]
-    places = {"chunk_index": videos // FILES_PER_CHUNK, "file_index": videos % FILES_PER_CHUNK}
+    places: dict[str, Any] = {"chunk_index": videos // FILES_PER_CHUNK, "file_index": videos % FILES_PER_CHUNK}
     places |= {"from_timestamp": offsets / rate_hz, "to_timestamp": (offsets + lengths) / rate_hz}
     shape = next(recording.pictures()).shape
     video_info = {"height": shape[0], "width": shape[1], "channels": 3, "codec": "h264", "pix_fmt": "gbrp", "fps": rate_hz}

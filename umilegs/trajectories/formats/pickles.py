@@ -40,7 +40,7 @@ def from_trajectory(entry: dict[str, Any]) -> tuple[Episode, Forward]:
         raise UserError(f"has positions {pos_w.shape} and rotations {rotvec.shape}. Save both as (T, 3)")
     rows = np.c_[pos_w, rotvec, floats(entry.get("t", np.zeros(len(pos_w))))[: len(pos_w)]]
     moving = np.flatnonzero((rows != rows[-1:]).any(1))  # The padding repeats the last row
-    kept = min(moving[-1] + 2, len(rows)) if len(moving) else len(rows)
+    kept = min(int(moving[-1]) + 2, len(rows)) if len(moving) else len(rows)
     widths = floats(entry.get("gripper_width", np.empty((0, 3))))  # Upstream's synthetic files hold (T, 3) zeros
     width_m = None if widths.shape[1:] == (3,) else widths.reshape(-1)[:kept]
     episode = as_episode(np.arange(kept) / UMI_ON_LEGS_HZ, pos_w[:kept], rotvec[:kept], width_m)

@@ -81,7 +81,7 @@ class Array:
             decoded = np.empty(math.prod(self.chunks), self.dtype)
             numcodecs.get_codec({"id": self.codec["id"]}).decode(content, decoded)
             return decoded.reshape(self.chunks, order=self.order)
-        except (RuntimeError, ValueError):
+        except RuntimeError, ValueError:
             raise UserError(f"has a damaged chunk {key}. Copy it again") from None
 
     def _band(self, number: int) -> NDArray[Any]:

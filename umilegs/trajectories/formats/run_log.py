@@ -37,7 +37,7 @@ class Header(msgspec.Struct, kw_only=True):
     calibration: dict[str, Any]
 
     @classmethod
-    def of(cls, controller: Any, settings: RunSettings, calibration: Calibration) -> "Header":
+    def of(cls, controller: Any, settings: RunSettings, calibration: Calibration) -> Header:
         plain = {"settings": msgspec.to_builtins(settings), "calibration": msgspec.to_builtins(calibration)}
         return cls(
             robot=controller.description.robot, joint_names=controller.joint_names, controller=controller.path.name, **plain

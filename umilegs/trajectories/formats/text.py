@@ -61,7 +61,7 @@ class Table:
     delimiter: str | None
 
     @classmethod
-    def parse(cls, text: str) -> "Table":
+    def parse(cls, text: str) -> Table:
         """Titles, comments, empty rows and repeats of the header are dropped. A row of units joins the header."""
         lines = text.splitlines()
         filled = [n for n, line in enumerate(lines) if line.strip(FILLERS)]
@@ -162,7 +162,7 @@ def own_or_above(above: str, name: str) -> str:
 def read(path: Path, reading: Reading) -> Recording:
     try:
         table = Table.parse(read_limited(path, MOST_BYTES // 2).decode("utf-8-sig"))
-    except (UnicodeDecodeError, csv.Error):
+    except UnicodeDecodeError, csv.Error:
         raise UserError("is not UTF-8 text. Save it as UTF-8; `umilegs data info --help` lists the other formats") from None
     if table.header is None and not reading.columns and table.width() == ARKIT_COLUMNS:
         return from_arkit(table)
