@@ -168,7 +168,9 @@ def add_robot_commands(commands: Any) -> None:
     source.add_argument(
         "--policy", nargs="?", const=DEFAULT_ADDRESS, metavar="HOST:PORT", help=f"A policy on the bridge. [{DEFAULT_ADDRESS}]"
     )
-    source.add_argument("--umi-server", metavar="HOST:PORT", help="UMI's detached policy server. It has no keys or encryption.")
+    source.add_argument(
+        "--umi-server", metavar="HOST:PORT", help="UMI's detached policy server, on loopback, or its relay with --key."
+    )
     source.add_argument("--wiggle", action="store_true", help="Sway on the spot, for `umilegs calibrate`.")
     run.add_argument("--sim", action="store_true", help="Run on MuJoCo, in this process.")
     run.add_argument("--lock-step", action="store_true", help="With --sim: as fast as it goes, and the same every time.")
@@ -255,6 +257,10 @@ def add_policy_commands(commands: Any) -> None:
     replay.add_argument("path", type=Path, metavar="PATH", help=DATA_HELP)
     add_serving(replay)
     add_episode(replay)
+
+    relay = add_command(group, "relay", "Put keys in front of a UMI server on this computer.", "policy_relay")
+    relay.add_argument("server", metavar="HOST:PORT", help="UMI's detached policy server, on loopback.")
+    add_serving(relay)
 
     train = add_command(group, "train", "Train a diffusion policy on recordings with pictures.", "policy_train", "policy")
     train.usage = "%(prog)s --data PATH --out DIR [options]"

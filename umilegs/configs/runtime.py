@@ -61,6 +61,14 @@ class BridgeSettings(Section, frozen=True):
     slowing: Annotated[
         float, Meta(ge=1, le=10), about("Play a UMI server's chunks this many times slower than 50 ms a step.")
     ] = 1.0
+    umi_config: Annotated[
+        str,
+        Meta(title="FILE"),
+        about("The YAML that a UMI server writes beside its checkpoint. It names the pose representation."),
+    ] = ""
+    umi_poses: Annotated[
+        Literal["", "relative", "rel", "abs"], about("That checkpoint's pose representation, if its YAML is not at hand.")
+    ] = ""
     umi_history: Annotated[int, Meta(ge=1, le=8), about("The observation horizon of a UMI server's checkpoint, for poses.")] = 2
     umi_pictures: Annotated[int, Meta(ge=1, le=8), about("The same, for images.")] = 2
     latency_matching: Annotated[bool, about("Time chunks from the camera's instant, and lead the gripper by its delay.")] = True
@@ -71,9 +79,18 @@ class RunSettings(Section, frozen=True):
     domain: Annotated[Domain | None, about("Of DDS. A Go2's is 0, and the default on lo is 1.")] = None
     arm: Annotated[Name, about("The ARX5's CAN interface, such as can0.")] = ""
     arm_model: Annotated[Name, about("As arx5-interface names it, such as X5_umi. A wrong one is dangerous.")] = ""
+    gripper_open_readout: Annotated[
+        Annotated[float, Meta(ge=-10, le=10)] | None, about("Its motor's angle when open. Recent ones turn the other way: -3.4.")
+    ] = None
+    gripper_width_m: Annotated[Annotated[float, Meta(ge=0.02, le=0.2)] | None, about("When open. Recent ones: 0.082.")] = None
     camera: Annotated[
         str, Meta(title="DEVICE"), about("The wrist camera, such as /dev/video0. With --sim, any name gives a rendered one.")
     ] = ""
+    camera_format: Annotated[
+        Name, about("As FFmpeg names it, such as mjpeg or yuyv422. By default, the camera's present one.")
+    ] = ""
+    camera_size: Annotated[str, Meta(title="WxH", pattern=r"^([1-9]\d{1,3}x[1-9]\d{1,3})?$"), about("Such as 1920x1080.")] = ""
+    camera_rate_hz: Annotated[Annotated[float, Meta(ge=10, le=240)] | None, about("The camera's frames a second.")] = None
     release_sport_mode: Annotated[bool, about("Lay the robot down and stop its own controller first.")] = True
     localiser: LocaliserSettings = LocaliserSettings()
     bridge: BridgeSettings = BridgeSettings()
@@ -93,6 +110,8 @@ PAPER_PHONE = Mount(latency_ms=140, position_m=(-0.1058, -0.0368, 0.159), quat_w
 
 
 class Calibration(Section, frozen=True):
+    is_simulated: bool = False
+    """Measured on a simulated robot, so a real one refuses it."""
     joint_delay_ms: dict[str, LatencyMs] = field(default_factory=dict)
     gripper_delay_ms: LatencyMs = 60.0
     camera_latency_ms: LatencyMs = 170.0  # UMI's GoPro and capture card

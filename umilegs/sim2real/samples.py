@@ -27,6 +27,7 @@ LEG_SAMPLE = np.dtype([
     ("imu_quat", "<f8", 4),
     ("foot_force", "<f8", 4),
     ("battery_percent", "<f8"),
+    ("has_remote", "?"),
     ("keys", "<u2"),
     ("sticks", "<f8", 4),  # Left x, left y, right x, right y
 ])  # fmt: skip

@@ -43,7 +43,7 @@ class RemoteArm:
     """The runtime's end."""
 
     def __init__(self, connection: socket.socket, now: Callable[[], float]) -> None:
-        self.pipe, self.now = Pipe(connection), now
+        self.pipe, self.now, self.problem = Pipe(connection), now, ""
 
     def read(self) -> Samples:
         return self.pipe.received(ARM_SAMPLE)

@@ -13,6 +13,7 @@ from umilegs.trajectories.formats.run_log import Picture
 from umilegs.trajectories.images import UMI_PIXELS, as_jpeg, centre_square
 
 PERIOD_S, REMEMBERED = 0.05, 50  # UMI's policies see every third frame of 60
+STALE_S = 0.3
 
 
 class Camera:
@@ -32,6 +33,10 @@ class Camera:
             self.recent.clear()
         self.recent.append(picture)
         self._recent_pixels = pixels
+
+    def problem(self, now_s: float) -> str | None:
+        """Why its pictures cannot be trusted. It follows "the camera"."""
+        return "gives no pictures" if not self.recent or now_s - self.latency_s - self.recent[-1].time_s > STALE_S else None
 
     def pictures(self, ages_s: Sequence[float]) -> list[Picture]:
         """The nearest to each age, the last being the newest that there is."""

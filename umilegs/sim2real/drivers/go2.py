@@ -28,7 +28,7 @@ class Go2:
         self._states = self.network.reader(STATE_TOPIC, dds.LowState, KEPT_STATES)
         self._rivals = self.network.reader(COMMAND_TOPIC, dds.LowCmd)
         self._commands = self.network.writer(COMMAND_TOPIC, dds.LowCmd)
-        self._clock = ClockMap()
+        self._clock, self.problem = ClockMap(), ""
 
     def read(self) -> Samples:
         states = dds.records(self._states, dds.LowState, LOW_STATE, KEPT_STATES)

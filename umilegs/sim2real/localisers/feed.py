@@ -51,6 +51,8 @@ class PoseFeed:
     def __init__(self) -> None:
         self._clock, self._last = ClockMap(), np.zeros(7)
         self._fixes: deque[Fix] = deque(maxlen=512)
+        self.problem = ""
+        """Why no poses come, if that is known. It follows "the localiser"."""
 
     def put(self, stamp_s: float, pose: Floats, arrival_s: float) -> None:
         # A real tracker always has noise, so a pose that repeats exactly is one that it has lost.

@@ -23,6 +23,9 @@ LOCALISER_MODULES = {"iphone": "iphone", "mocap": "natnet"}
 class Limb(Protocol):
     """Neither call may wait."""
 
+    problem: str
+    """Why `read` gives nothing, if the driver knows. It follows "the arm" or "the legs' state"."""
+
     def read(self) -> Samples: ...
 
     def write(self, command: Command) -> None: ...

@@ -75,7 +75,7 @@ class SimulatedRobot:
         self.foot_gain = rng.uniform(0.7, 1.3, 4)
         self.temperature_c = np.full(12, 35.0)
         self.battery_percent = 80.0
-        self.keys = 0
+        self.has_remote, self.keys = True, 0
         self.sticks = np.zeros(4)
 
         self.steps, self.width_m, self.wanted_width_m = 0, OPEN_WIDTH_M, OPEN_WIDTH_M
@@ -168,6 +168,7 @@ class SimulatedRobot:
             mujoco.mju_mulQuat(attitude, self.imu_yaw, quat_w)
             mujoco.mju_quatIntegrate(attitude, tilt, 1)
         legs["imu_quat"], legs["temperature_c"], legs["battery_percent"] = attitudes, self.temperature_c, self.battery_percent
+        legs["has_remote"] = self.has_remote
         legs["keys"], legs["sticks"], arm["width_m"] = self.keys, self.sticks, rest[:, 14]
         return legs, arm
 

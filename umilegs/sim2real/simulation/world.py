@@ -52,6 +52,7 @@ class SimulatedLimb:
     dtype: np.dtype[np.void]
     is_silent: bool = False
     is_deaf: bool = False
+    problem: str = ""
     unread: list[Samples] = field(default_factory=list)
 
     def read(self) -> Samples:
