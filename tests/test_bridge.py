@@ -1,17 +1,13 @@
-"""The bridge over real sockets, and the plan that its chunks are blended into."""
+"""The bridge over real sockets."""
 
 import pickle
 import stat
-import threading
-import time
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import pytest
 import zmq
-from scipy.spatial.transform import Rotation
-from takes import through
 
 import umilegs
 from umilegs.configs.runtime import BridgeSettings, SafetySettings
@@ -21,10 +17,9 @@ from umilegs.sim2real.bridge.client import Bridge
 from umilegs.sim2real.bridge.keys import endpoint, read_keys
 from umilegs.sim2real.bridge.server import PolicyServer
 from umilegs.sim2real.bridge.umi_client import UmiBridge
-from umilegs.sim2real.drivers.camera import Camera, watching
+from umilegs.sim2real.drivers.camera import Camera
 from umilegs.sim2real.runtime.plan import History, Plan
-from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, Episode, rotation, with_continuous_sign, wxyz
-from umilegs.trajectories.images import decode_picture
+from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ
 
 pytestmark = pytest.mark.usefixtures("elsewhere")
 HOME, LIMITS, ANY_PORT = np.array([0.7, 0, 0.4, *LEVEL_TOOL_WXYZ]), SafetySettings(), "127.0.0.1:0"
@@ -146,54 +141,3 @@ def test_umis_detached_server_works_unchanged_and_cannot_run_code(kind):
         assert reason is None and plan.pose_at(9)[0] == pytest.approx(0.775) and plan.width_at(9) == pytest.approx(0.03)
     else:
         assert ("KeyError" if kind == "traceback" else "not an array") in reason and plan.pose_at(9) == pytest.approx(HOME)
-
-
-def test_a_camera_is_read_in_the_background():
-    with watching("testsrc=size=640x360:rate=60,realtime", 0.1, "lavfi") as camera:
-        deadline_s = time.monotonic() + 20
-        while len(camera.recent) < 4 and time.monotonic() < deadline_s:
-            time.sleep(0.05)
-        older, newest = camera.pictures((0.1, 0))
-    assert decode_picture(newest.data).shape == (224, 224, 3) and older.time_s < newest.time_s < time.monotonic() - 0.1
-    assert not [thread for thread in threading.enumerate() if "capture" in thread.name]
-    with pytest.raises(UserError, match="cannot open the camera"), watching("no-such-camera", 0):
-        pass
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_whatever_the_chunks_the_target_never_jumps_or_leaves_the_fence(seed):
-    rng, limits, path, outcomes = np.random.default_rng(seed), SafetySettings(radius_m=0.8, floor_m=0.3), [], []
-    plan = Plan(0, HOME, 0, limits)
-    for now_s in np.arange(0, 8, 0.02):
-        before = plan.pose_at(now_s)
-        if rng.random() < 0.3:
-            times_s, size = np.r_[0, np.cumsum(rng.uniform(0.002, 0.15, rng.integers(1, 20)))], rng.choice([0.003, 0.03, 1])
-            walk = np.cumsum(rng.normal(0, size, (len(times_s), 6)), 0)
-            quat = with_continuous_sign(wxyz(Rotation.from_rotvec(walk[:, 3:]) * rotation(before[3:]))) * rng.choice([-1, 1])
-            try:
-                soon = plan.pose_at(now_s + 0.1)
-                plan.blend_in(now_s, now_s + rng.uniform(-0.6, 0.3), Episode(times_s, before[:3] + walk[:, :3], quat), 0.2)
-                outcomes.append(True)
-                assert plan.pose_at(now_s + 0.1) == pytest.approx(soon)
-            except UserError:
-                outcomes.append(False)
-        elif rng.random() < 0.02:
-            plan.brake(now_s)
-        path.append(plan.pose_at(now_s))
-        assert path[-1] == pytest.approx(before)
-    path = np.array(path)
-    assert 10 < sum(outcomes) < len(outcomes) - 10
-    assert np.linalg.norm(path[2:, :3] - path[:-2, :3], axis=1).max() / 0.04 < 1.1 * limits.target_speed_m_s
-    assert (rotation(path[2:, 3:]).inv() * rotation(path[:-2, 3:])).magnitude().max() / 0.04 < 1.1 * limits.target_spin_rad_s
-    assert path[:, 2].min() > 0.3 - 1e-9 and np.linalg.norm(path[:, :2], axis=1).max() < 0.8 + 1e-9
-
-
-def test_chunks_of_one_motion_give_that_motion():
-    motion, plan = (
-        through((0.7, 0, 0.4, 0, 0, 0), (1, 0.9, 0.2, 0.3, 0.5, 0.3, 0), (1, 0.7, 0, 0.5, 0, 0, 0.4)),
-        Plan(0, HOME, 0, LIMITS),
-    )
-    for now_s in np.arange(0, 2, 0.1):
-        plan.blend_in(now_s, now_s - 0.23, Episode(TIMES_S, *motion.at(now_s - 0.23 + TIMES_S)), 0.2)
-        soon_s = now_s + np.arange(0, 0.1, 0.02)
-        assert now_s < 0.35 or abs(plan.at(soon_s)[0] - motion.at(soon_s)[0]).max() < 0.0002  # Once the first has blended in

@@ -1,60 +1,25 @@
-"""The Go2's, the phone's and Motive's packets, against check values, other decoders and real captures."""
+"""The phone's and Motive's packets, against other decoders, real captures and real sockets."""
 
 import base64
+import socket
 import struct
+import time
+import urllib.error
+import urllib.request
 
 import natnet as reference
 import numpy as np
 import pytest
 from natnet.packet_buffer import PacketBuffer
 
-from umilegs.configs.runtime import PAPER_PHONE, SafetySettings
-from umilegs.sim2real.drivers import go2_messages as go2
+from umilegs.configs.runtime import PAPER_PHONE, LocaliserSettings, SafetySettings
 from umilegs.sim2real.localisers import iphone, natnet
 from umilegs.sim2real.localisers.feed import ClockMap, PoseFeed
 from umilegs.sim2real.localisers.locator import Locator
-from umilegs.sim2real.samples import Command
-from umilegs.sim2real.simulation.senders import iphone_update, natnet_frame
+from umilegs.sim2real.simulation import senders
+from umilegs.sim2real.simulation.senders import free_port, iphone_update, natnet_frame
 
 POSE = np.array([1, 2, 3, 0.5, 0.1, -0.7, 0.5])
-
-
-def test_the_crc_has_unitrees_check_values():
-    message = np.zeros(1, go2.LOW_CMD)
-    assert (go2.LOW_CMD.itemsize, go2.LOW_STATE.itemsize, go2.crc(message)) == (812, 1180, 0x4B5A4880)
-    message = go2.low_cmd(Command(np.full(20, 0.5), np.full(20, 40), np.ones(20), 0), range(20))
-    assert message["crc"][0] == 0x94A15F0A
-
-
-def test_motors_feet_and_the_remote_are_where_unitree_puts_them(robot):
-    motors, state = [go2.GO2_MOTORS.index(name) for name in robot.joint_names[:12]], np.zeros(1, go2.LOW_STATE)
-    assert motors == [3, 4, 5, 0, 1, 2, 9, 10, 11, 6, 7, 8]
-    state["foot_force"], state["motor_state"]["q"] = (10, 20, 30, 40), np.arange(20)
-    state["wireless_remote"] = list(struct.pack("<2xHfff4xf16x", 0x0102, 0.25, 0.5, 0.75, 1))
-    (sample,) = go2.leg_samples(state, motors)
-    assert (sample["joint_pos"].tolist(), sample["foot_force"].tolist()) == (motors, [20, 10, 40, 30])
-    assert (sample["keys"], sample["sticks"].tolist()) == (0x0102, [0.25, 1, 0.5, 0.75])
-
-
-@pytest.mark.parametrize("dtype", [go2.LOW_CMD, go2.LOW_STATE])
-def test_our_cdr_is_cyclones(dtype):
-    pytest.importorskip("cyclonedds")
-    from umilegs.sim2real.drivers import dds
-
-    def assert_same(theirs, ours):
-        for name in ours.dtype.names:
-            if ours[name].dtype.names:
-                for each, own in zip(np.atleast_1d(getattr(theirs, name)), np.atleast_1d(ours[name]), strict=True):
-                    assert_same(each, own)
-            else:
-                value = getattr(theirs, name)
-                np.testing.assert_array_equal(list(value) if isinstance(value, bytes) else value, ours[name])
-
-    record, quick = np.random.default_rng(0).integers(1, 100, dtype.itemsize, np.uint8).view(dtype), dds.quick_type(dtype)
-    theirs = dds.idl_of(dtype).deserialize(wire := quick.holding(record).serialize())
-    assert_same(theirs, record[0])
-    assert theirs.serialize() == wire and quick.deserialize(wire).record == record
-    assert not len(quick.deserialize(wire[:-1]).record)
 
 
 def reference_frame(content, version):
@@ -131,3 +96,37 @@ def test_a_senders_clock_is_mapped_through_jitter_drift_and_a_restart(drift):
             errors_s += [mapped_s - sent_s] * bool(sent_s % 301 > 3)
     assert abs(np.array(errors_s)).max() < 0.001
     assert clock(1, 600) is None
+
+
+@pytest.mark.parametrize(("module", "sender"), [(iphone, senders.iphone), (natnet, senders.motive)])
+def test_a_localiser_is_heard(module, sender):
+    port, fixes = free_port(), []
+    with sender(port) as send, module.listening(LocaliserSettings(address="127.0.0.1", peer="127.0.0.1", port=port)) as feed:
+        for number in range(2000):
+            send(time.monotonic() + 1000, POSE + np.eye(7)[0] * number * 1e-4)
+            time.sleep(0.01)
+            if len(fixes := fixes + feed.take()) > 10:
+                break
+    assert fixes[-1].pose[1:3] == pytest.approx(POSE[1:3]) and abs(fixes[-1].pose[3:] @ POSE[3:]) == pytest.approx(1)
+    assert fixes[-1].time_s == pytest.approx(time.monotonic(), abs=3)
+
+
+def test_only_the_named_phone_may_connect():
+    port, direct = free_port(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    listening = iphone.listening(LocaliserSettings(address="127.0.0.1", peer="127.0.0.2", port=port))
+    with listening, pytest.raises(urllib.error.HTTPError, match="403"):
+        direct.open(f"http://127.0.0.1:{port}/socket.io/?EIO=4&transport=polling")
+
+
+def test_only_the_named_motive_is_believed():
+    with socket.socket(type=socket.SOCK_DGRAM) as motive, socket.socket(type=socket.SOCK_DGRAM) as stranger:
+        motive.bind(("127.0.0.2", 0))
+        motive.settimeout(10)
+        with natnet.listening(LocaliserSettings(address="127.0.0.1", peer="127.0.0.2", port=motive.getsockname()[1])) as feed:
+            client, fixes = motive.recvfrom(999)[1], []
+            motive.sendto(natnet.packet(natnet.SERVER_INFO, bytes(260) + bytes([4, 1]) + bytes(17)), client)
+            stranger.sendto(senders.natnet_frame(1, POSE), client)
+            motive.sendto(senders.natnet_frame(2, POSE + np.eye(7)[0]), client)
+            while not (fixes := feed.take()):
+                time.sleep(0.01)
+    assert [fix.pose[0] for fix in fixes] == [2]
