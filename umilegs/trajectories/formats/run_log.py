@@ -68,6 +68,7 @@ class Tick(msgspec.Struct):
     tool_pose_w: Numbers | None = None
     base_from_feet_w: Numbers | None = None
     target_pose_w: Numbers | None = None
+    tool_force_w: Numbers | None = None
 
 
 class Event(msgspec.Struct):
