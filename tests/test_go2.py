@@ -1,11 +1,8 @@
 """The Go2's messages and its DDS link."""
 
 import struct
-import subprocess
-import sys
 
 import numpy as np
-import pytest
 
 from umilegs.sim2real.drivers import go2_messages as go2
 from umilegs.sim2real.samples import Command
@@ -26,29 +23,3 @@ def test_motors_feet_and_the_remote_are_where_unitree_puts_them(robot):
     (sample,) = go2.leg_samples(state, motors)
     assert (sample["joint_pos"].tolist(), sample["foot_force"].tolist()) == (motors, [20, 10, 40, 30])
     assert (sample["keys"], sample["sticks"].tolist()) == (0x0102, [0.25, 1, 0.5, 0.75])
-
-
-@pytest.mark.parametrize("dtype", [go2.LOW_CMD, go2.LOW_STATE])
-def test_our_cdr_is_cyclones(dtype):
-    pytest.importorskip("cyclonedds")
-    from umilegs.sim2real.drivers import dds
-
-    def assert_same(theirs, ours):
-        for name in ours.dtype.names:
-            if ours[name].dtype.names:
-                for each, own in zip(np.atleast_1d(getattr(theirs, name)), np.atleast_1d(ours[name]), strict=True):
-                    assert_same(each, own)
-            else:
-                value = getattr(theirs, name)
-                np.testing.assert_array_equal(list(value) if isinstance(value, bytes) else value, ours[name])
-
-    record, quick = np.random.default_rng(0).integers(1, 100, dtype.itemsize, np.uint8).view(dtype), dds.quick_type(dtype)
-    theirs = dds.idl_of(dtype).deserialize(wire := quick.holding(record).serialize())
-    assert_same(theirs, record[0])
-    assert theirs.serialize() == wire and quick.deserialize(wire).record == record
-    assert not len(quick.deserialize(wire[:-1]).record)
-
-
-def test_cyclone_11_is_refused_before_it_is_loaded():
-    code = "import importlib.metadata as m; m.version = lambda _: '11.0.1'; import umilegs.sim2real.drivers.dds"
-    assert "can crash the Go2" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

@@ -1,104 +1,18 @@
-"""The Go2's topics on Cyclone DDS."""
+"""Reading and writing NumPy records on DDS topics."""
 
-import importlib.metadata
 import socket
-from collections.abc import Iterator
-from typing import Any
+import weakref
+from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from umilegs.configs.runtime import LOOPBACK
 from umilegs.errors import UserError
-from umilegs.sim2real.drivers.go2_messages import LOW_CMD, LOW_STATE, TYPE_NAMES, Records
+from umilegs.sim2real.drivers import ddsc
+from umilegs.sim2real.drivers.dds_types import MessageType, Records
 
-# Before the import, since loading another version is already too much.
-if not (INSTALLED := importlib.metadata.version("cyclonedds")).startswith("0.10."):
-    raise UserError(f"cyclonedds {INSTALLED} can crash the Go2's own 0.10.2 as soon as they meet. Install cyclonedds==0.10.2.")
-
-from cyclonedds.core import DDSException, Policy, Qos
-from cyclonedds.domain import Domain, DomainParticipant
-from cyclonedds.idl import annotations, make_idl_struct, types
-from cyclonedds.pub import DataWriter
-from cyclonedds.sub import DataReader
-from cyclonedds.topic import Topic
-
-PRIMITIVES = {
-    "u1": types.uint8,
-    "u2": types.uint16,
-    "i2": types.int16,
-    "u4": types.uint32,
-    "i4": types.int32,
-    "f4": types.float32,
-}
-LITTLE_ENDIAN_CDR = b"\x00\x01\x00\x00"
-
-
-def idl(package: str, name: str, **fields: Any) -> Any:
-    return annotations.final(annotations.autoid("sequential")(make_idl_struct(name, f"{package}.msg.dds_.{name}", fields)))
-
-
-def idl_of(dtype: np.dtype[Any]) -> Any:
-    if dtype.subdtype:
-        return types.array[idl_of(dtype.base), dtype.shape[0]]
-    if dtype.names:
-        return idl("unitree_go", TYPE_NAMES[dtype], **{name: idl_of(dtype[name]) for name in dtype.names})
-    return PRIMITIVES[dtype.str[1:]]
-
-
-def primitives(dtype: np.dtype[Any], offset: int = 0) -> Iterator[tuple[int, int]]:
-    """The offset and size of each."""
-    if dtype.subdtype:
-        for number in range(dtype.shape[0]):
-            yield from primitives(dtype.base, offset + number * dtype.base.itemsize)
-    elif dtype.fields:
-        for inner, own_offset, *_ in dtype.fields.values():
-            yield from primitives(inner, offset + own_offset)
-    else:
-        yield offset, dtype.itemsize
-
-
-def quick_type(dtype: np.dtype[Any]) -> Any:
-    """Its samples hold a `record`. CDR is the C struct with less padding, so moving bytes replaces Cyclone's slow codec."""
-    in_struct: list[int] = []
-    on_wire: list[int] = []
-    end = len(LITTLE_ENDIAN_CDR)
-    for offset, size in primitives(dtype):
-        end += -end % size + size
-        in_struct += range(offset, offset + size)
-        on_wire += range(end - size, end)
-    kind, struct_bytes, wire_bytes = idl_of(dtype), np.array(in_struct), np.array(on_wire)
-
-    def holding(record: Records) -> Any:
-        (sample := object.__new__(kind)).record = record
-        return sample
-
-    def serialize(sample: Any, **_: Any) -> bytes:
-        wire = np.zeros(end, np.uint8)
-        wire[:4] = list(LITTLE_ENDIAN_CDR)
-        wire[wire_bytes] = sample.record.view(np.uint8)[struct_bytes]
-        return wire.tobytes()
-
-    def deserialize(content: bytes) -> Any:
-        record = np.zeros(int(len(content) >= end and content[1] & 1), dtype)  # None, if it is short or big-endian
-        if len(record):
-            record.view(np.uint8)[struct_bytes] = np.frombuffer(content, np.uint8)[wire_bytes]
-        return holding(record)
-
-    kind.holding = staticmethod(holding)
-    kind.serialize = serialize
-    kind.deserialize = staticmethod(deserialize)
-    return kind
-
-
-LowCmd, LowState = quick_type(LOW_CMD), quick_type(LOW_STATE)
-Identity = idl("unitree_api", "RequestIdentity_", id=types.int64, api_id=types.int64)
-Lease = idl("unitree_api", "RequestLease_", id=types.int64)
-CallPolicy = idl("unitree_api", "RequestPolicy_", priority=types.int32, noreply=bool)
-RequestHeader = idl("unitree_api", "RequestHeader_", identity=Identity, lease=Lease, policy=CallPolicy)
-Request = idl("unitree_api", "Request_", header=RequestHeader, parameter=str, binary=types.sequence[types.uint8])
-Status = idl("unitree_api", "ResponseStatus_", code=types.int32)
-ResponseHeader = idl("unitree_api", "ResponseHeader_", identity=Identity, status=Status)
-Response = idl("unitree_api", "Response_", header=ResponseHeader, data=str, binary=types.sequence[types.uint8])
+MAX_DOMAIN = 232  # A higher one's UDP ports would be over 65535
 
 
 def require_interface(interface: str) -> None:
@@ -106,37 +20,106 @@ def require_interface(interface: str) -> None:
         raise UserError(f"there is no network interface {interface!r}. Pass --interface one of: {', '.join(known)}.")
 
 
-class Network:
-    """One DDS participant, on one named interface. It does not hear itself."""
+def configuration(interface: str) -> str:
+    general = f'<Interfaces><NetworkInterface name="{interface}"/></Interfaces>'
+    discovery = ""
+    if interface == LOOPBACK:
+        general += "<AllowMulticast>false</AllowMulticast>"
+        discovery = '<ParticipantIndex>auto</ParticipantIndex><Peers><Peer address="127.0.0.1"/></Peers>'
+    tracing = "<Verbosity>severe</Verbosity><OutputFile>stderr</OutputFile>"  # The default is a file in the working folder
+    parts = f"<General>{general}</General><Discovery>{discovery}</Discovery><Tracing>{tracing}</Tracing>"
+    return f"<CycloneDDS><Domain>{parts}</Domain></CycloneDDS>"
 
-    def __init__(self, interface: str, domain: int) -> None:
+
+class Domain:
+    """Cyclone's sockets and threads for one domain. A process can open each only once, so its networks share them."""
+
+    def __init__(self, interface: str, number: int) -> None:
         require_interface(interface)
-        general = f'<Interfaces><NetworkInterface name="{interface}"/></Interfaces>'
-        discovery = ""
-        if interface == LOOPBACK:
-            general += "<AllowMulticast>false</AllowMulticast>"
-            discovery = '<ParticipantIndex>auto</ParticipantIndex><Peers><Peer address="127.0.0.1"/></Peers>'
-        config = f"<General>{general}</General><Discovery>{discovery}</Discovery><Tracing><Verbosity>severe</Verbosity></Tracing>"
+        if not 0 <= number <= MAX_DOMAIN:
+            raise UserError(f"--domain must be from 0 to {MAX_DOMAIN}, not {number}. A Go2 is on 0.")
+        library = ddsc.library()
         try:
-            self.domain = Domain(domain, f"<CycloneDDS><Domain>{config}</Domain></CycloneDDS>")
-        except DDSException:
+            handle = library.dds_create_domain(number, configuration(interface).encode())
+        except OSError:
             raise UserError(
                 f"DDS cannot use {interface}. Bring it up with an address; a Go2's network is 192.168.123.0/24."
             ) from None
-        self.participant = DomainParticipant(domain)
-
-    def reader(self, topic: str, kind: Any, depth: int = 1) -> Any:
-        qos = Qos(Policy.Reliability.BestEffort, Policy.History.KeepLast(depth), Policy.IgnoreLocal.Participant)
-        return DataReader(self.participant, Topic(self.participant, topic, kind), qos)
-
-    def writer(self, topic: str, kind: Any) -> Any:
-        return DataWriter(self.participant, Topic(self.participant, topic, kind))
+        weakref.finalize(self, library.dds_delete, handle)
 
 
-def taken(reader: Any, kind: Any, most: int) -> list[Any]:
-    """Without the notices that a writer has gone."""
-    return [sample for sample in reader.take(most) if isinstance(sample, kind)]
+_domains = weakref.WeakValueDictionary[tuple[str, int], Domain]()
 
 
-def records(reader: Any, kind: Any, dtype: np.dtype[Any], most: int) -> Records:
-    return np.frombuffer(b"".join(sample.record.tobytes() for sample in taken(reader, kind, most)), dtype)
+def _leave(participant: int, _kept_until_now: Domain) -> None:
+    ddsc.library().dds_delete(participant)
+
+
+class Network:
+    """One DDS participant, on one named interface. It does not hear itself.
+
+    It leaves, with its readers and writers, when it is closed or dropped, or at exit.
+    """
+
+    def __init__(self, interface: str, domain: int) -> None:
+        shared = _domains[interface, domain] = _domains.get((interface, domain)) or Domain(interface, domain)
+        self.participant: int = ddsc.library().dds_create_participant(domain, None, None)
+        self.close = weakref.finalize(self, _leave, self.participant, shared)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def topic(self, name: str, kind: MessageType) -> int:
+        return int(ddsc.library().dds_create_topic(self.participant, kind.descriptor, name.encode(), None, None))
+
+
+def _free_contents(addresses: NDArray[np.uintp], kind: MessageType, _kept_until_now: NDArray[np.uint8]) -> None:
+    for address in addresses.tolist():
+        ddsc.library().dds_sample_free(address, kind.descriptor, ddsc.FREE_CONTENTS)
+
+
+class Reader:
+    """Keeps the newest `depth` messages. It is best-effort, which matches any writer and never holds one up."""
+
+    def __init__(self, network: Network, topic: str, kind: MessageType, depth: int = 1) -> None:
+        self._network, self._dtype, self._depth = network, kind.dtype, depth
+        library = ddsc.library()
+        qos = library.dds_create_qos()
+        try:
+            library.dds_qset_reliability(qos, ddsc.BEST_EFFORT, 0)
+            library.dds_qset_history(qos, ddsc.KEEP_LAST, depth)
+            library.dds_qset_ignorelocal(qos, ddsc.IGNORE_OWN_PARTICIPANT)
+            self._handle = library.dds_create_reader(network.participant, network.topic(topic, kind), qos, None)
+        finally:
+            library.dds_delete_qos(qos)
+        # Bytes, since NumPy does not copy a record's padding, and a CRC needs that to stay zero.
+        self._slots = np.zeros((depth, kind.dtype.itemsize), np.uint8)
+        self._addresses = np.array([slot.ctypes.data for slot in self._slots], np.uintp)
+        self._infos = np.zeros(depth, ddsc.SAMPLE_INFO)
+        weakref.finalize(self, _free_contents, self._addresses, kind, self._slots)
+
+    def take(self) -> Records:
+        """What has come, oldest first, without waiting. Strings and sequences point to memory that the next call reuses."""
+        addresses, infos = self._addresses.ctypes.data, self._infos.ctypes.data
+        count = ddsc.library().dds_take(self._handle, addresses, infos, self._depth, self._depth)
+        is_message = self._infos["valid_data"][:count]  # The others say that a writer has gone
+        return self._slots[:count][is_message].ravel().view(self._dtype)
+
+
+class Writer:
+    """With the default QoS, as in Unitree's SDK: reliable, but only the newest message is ever sent again."""
+
+    def __init__(self, network: Network, topic: str, kind: MessageType) -> None:
+        self._network, self._dtype = network, kind.dtype
+        self._handle = ddsc.library().dds_create_writer(network.participant, network.topic(topic, kind), None, None)
+
+    def write(self, records: Records) -> None:
+        """Each as a message of its own."""
+        if records.dtype != self._dtype or records.ndim != 1:
+            raise TypeError("these are not a row of this topic's records")
+        first = records.ctypes.data
+        for number in range(len(records)):
+            ddsc.library().dds_write(self._handle, first + number * records.strides[0])

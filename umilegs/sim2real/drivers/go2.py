@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from umilegs.errors import UserError
-from umilegs.sim2real.drivers import dds
-from umilegs.sim2real.drivers.go2_messages import GO2_MOTORS, LOW_STATE, leg_samples, low_cmd
+from umilegs.sim2real.drivers import dds, go2_services
+from umilegs.sim2real.drivers.go2_messages import GO2_MOTORS, LOW_CMD_TYPE, LOW_STATE_TYPE, leg_samples, low_cmd
 from umilegs.sim2real.localisers.feed import ClockMap
 from umilegs.sim2real.samples import Command, Samples
 
@@ -25,13 +25,13 @@ class Go2:
     def __init__(self, interface: str, domain: int, leg_names: Sequence[str]) -> None:
         self.network = dds.Network(interface, domain)
         self.motors = [GO2_MOTORS.index(name) for name in leg_names]
-        self._states = self.network.reader(STATE_TOPIC, dds.LowState, KEPT_STATES)
-        self._rivals = self.network.reader(COMMAND_TOPIC, dds.LowCmd)
-        self._commands = self.network.writer(COMMAND_TOPIC, dds.LowCmd)
+        self._states = dds.Reader(self.network, STATE_TOPIC, LOW_STATE_TYPE, KEPT_STATES)
+        self._rivals = dds.Reader(self.network, COMMAND_TOPIC, LOW_CMD_TYPE)
+        self._commands = dds.Writer(self.network, COMMAND_TOPIC, LOW_CMD_TYPE)
         self._clock, self.problem = ClockMap(), ""
 
     def read(self) -> Samples:
-        states = dds.records(self._states, dds.LowState, LOW_STATE, KEPT_STATES)
+        states = self._states.take()
         samples, stamps_s = leg_samples(states, self.motors), states["tick"] / 1000
         if not len(samples) or (newest_s := self._clock(stamps_s[-1], time.monotonic())) is None:
             return samples[:0]  # A state whose tick stands still is no news
@@ -39,26 +39,14 @@ class Go2:
         return samples
 
     def write(self, command: Command) -> None:
-        self._commands.write(dds.LowCmd.holding(low_cmd(command, self.motors)))
+        self._commands.write(low_cmd(command, self.motors))
 
     def has_rival(self) -> bool:
         """By traffic, since a silent writer does no harm."""
-        return bool(dds.taken(self._rivals, dds.LowCmd, 1))
+        return len(self._rivals.take()) > 0
 
     def _call(self, service: str, api: int) -> str:
-        requests = self.network.writer(f"rt/api/{service}/request", dds.Request)
-        responses = self.network.reader(f"rt/api/{service}/response", dds.Response, 16)
-        identity = dds.Identity(time.monotonic_ns(), api)
-        for _ in range(round(ANSWER_S / 0.2)):  # Each call may be repeated, and the first can precede discovery
-            requests.write(dds.Request(dds.RequestHeader(identity, dds.Lease(0), dds.CallPolicy(0, False)), "{}", []))
-            time.sleep(0.2)
-            for response in dds.taken(responses, dds.Response, 16):
-                if response.header.identity.id == identity.id and response.header.status.code == 0:
-                    return str(response.data)
-        raise UserError(
-            f"the Go2's {service} service did not carry out call {api}. Lay the robot down, switch sport mode off in its app, "
-            "and pass --release-sport-mode false."
-        )
+        return go2_services.Client(self.network, service).call(api)
 
     def take_charge(self, release_sport_mode: bool) -> None:
         """Nothing has been sent to the motors if this raises."""

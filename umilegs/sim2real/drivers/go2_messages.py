@@ -5,18 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from umilegs.sim2real.drivers.dds_types import MessageType, Records, struct
 from umilegs.sim2real.samples import LEG_SAMPLE, Command, Samples
 
-Records = NDArray[np.void]
 GO2_MOTORS = [f"{leg}_{part}_joint" for leg in ("FR", "FL", "RR", "RL") for part in ("hip", "thigh", "calf")]
 STICKS = [1, 5, 2, 3]  # Left x, left y, right x and right y, among the remote's ten 4-byte words
 BITS_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
-
-
-def struct(*fields: tuple[Any, ...]) -> np.dtype[np.void]:
-    return np.dtype(list(fields), align=True)
 
 
 def all_of(kind: str, names: str, *shape: int) -> list[tuple[Any, ...]]:
@@ -45,10 +40,8 @@ LOW_STATE = struct(
     ("adc_reel", "<f4"), *all_of("u1", "temperature_ntc1 temperature_ntc2"), *all_of("<f4", "power_v power_a"),
     ("fan_frequency", "<u2", 4), *all_of("<u4", "reserve crc"),
 )  # fmt: skip
-TYPE_NAMES = {
-    MOTOR_CMD: "MotorCmd_", BMS_CMD: "BmsCmd_", LOW_CMD: "LowCmd_", IMU_STATE: "IMUState_", MOTOR_STATE: "MotorState_",
-    BMS_STATE: "BmsState_", LOW_STATE: "LowState_",
-}  # fmt: skip
+LOW_CMD_TYPE = MessageType("unitree_go::msg::dds_::LowCmd_", LOW_CMD)
+LOW_STATE_TYPE = MessageType("unitree_go::msg::dds_::LowState_", LOW_STATE)
 
 
 def crc(message: Records) -> int:

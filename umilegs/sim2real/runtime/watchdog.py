@@ -14,7 +14,7 @@ from umilegs.configs.robot import LEG_JOINTS, TICK_S
 from umilegs.errors import UserError
 from umilegs.sim2real.drivers import dds
 from umilegs.sim2real.drivers.go2 import COMMAND_TOPIC
-from umilegs.sim2real.drivers.go2_messages import low_cmd
+from umilegs.sim2real.drivers.go2_messages import LOW_CMD_TYPE, low_cmd
 from umilegs.sim2real.samples import DAMPING_KD, Command
 
 READY, BEAT, DISMISSED = b"r", b".", b"q"
@@ -22,9 +22,9 @@ DAMPING_S = 4.0
 
 
 def watch(interface: str, domain: int, timeout_s: float) -> None:
-    commands = (network := dds.Network(interface, domain)).writer(COMMAND_TOPIC, dds.LowCmd)
+    commands = dds.Writer(dds.Network(interface, domain), COMMAND_TOPIC, LOW_CMD_TYPE)
     slack = Command(np.zeros(LEG_JOINTS), np.zeros(LEG_JOINTS), np.full(LEG_JOINTS, DAMPING_KD), 0)
-    damping = dds.LowCmd.holding(low_cmd(slack, list(range(LEG_JOINTS))))
+    damping = low_cmd(slack, list(range(LEG_JOINTS)))
     os.write(1, READY)
     if not (heard := os.read(0, 4096)):
         return  # The loop never began, so the motors may be another program's
@@ -38,7 +38,6 @@ def watch(interface: str, domain: int, timeout_s: float) -> None:
         time.sleep(TICK_S / 2)
         if until_s == np.inf and select.select([0], [], [], 0)[0] and not os.read(0, 4096):
             until_s = time.monotonic() + DAMPING_S
-    del network
 
 
 @contextlib.contextmanager

@@ -10,9 +10,10 @@ import numpy as np
 from umilegs.configs.robot import ARM, LEGS
 from umilegs.configs.runtime import LOOPBACK
 from umilegs.errors import UserError
-from umilegs.sim2real.drivers import dds, go2
+from umilegs.sim2real.drivers import dds, go2, go2_services
 from umilegs.sim2real.drivers.arm_link import ArmServer, simulated_arm_address
-from umilegs.sim2real.drivers.go2_messages import LOW_CMD, LOW_STATE, Records, crc
+from umilegs.sim2real.drivers.dds_types import Records
+from umilegs.sim2real.drivers.go2_messages import LOW_CMD_TYPE, LOW_STATE, LOW_STATE_TYPE, crc
 from umilegs.sim2real.runtime.rig import sleep_until
 from umilegs.sim2real.samples import Command, Samples
 from umilegs.sim2real.simulation import senders
@@ -20,6 +21,7 @@ from umilegs.sim2real.simulation.localiser import SimulatedLocaliser
 from umilegs.sim2real.simulation.robot import STEP_S, SimulatedRobot
 
 ARM_TIMEOUT_S, MOST_STEPS = 0.2, 50
+KEPT_COMMANDS = 8
 UNITREE_LEGS = ("FR", "FL", "RR", "RL")
 
 
@@ -38,6 +40,7 @@ class ServedRobot(contextlib.ExitStack):
         self.last_command: Command | None = None
 
     def __enter__(self) -> Self:
+        network = self.enter_context(dds.Network(LOOPBACK, self.domain))
         self.arm_door = self.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK))
         try:
             self.arm_door.bind(simulated_arm_address(self.domain))
@@ -48,13 +51,9 @@ class ServedRobot(contextlib.ExitStack):
             self.close()
             raise UserError(f"domain {self.domain} or port {self.port} is in use. Stop that robot, or choose others.") from None
         self.arm_door.listen()
-        network = self.network = dds.Network(LOOPBACK, self.domain)
-        self.states = network.writer(go2.STATE_TOPIC, dds.LowState)
-        self.orders = network.reader(go2.COMMAND_TOPIC, dds.LowCmd, 8)
-        self.services = [
-            (network.reader(f"rt/api/{name}/request", dds.Request, 8), network.writer(f"rt/api/{name}/response", dds.Response))
-            for name in ("motion_switcher", "sport")
-        ]
+        self.states = dds.Writer(network, go2.STATE_TOPIC, LOW_STATE_TYPE)
+        self.orders = dds.Reader(network, go2.COMMAND_TOPIC, LOW_CMD_TYPE, KEPT_COMMANDS)
+        self.services = [go2_services.Server(network, name) for name in ("motion_switcher", "sport")]
         self.epoch_s = time.monotonic() - self.robot.time_s
         return self
 
@@ -65,11 +64,10 @@ class ServedRobot(contextlib.ExitStack):
         steps = max(int((time.monotonic() - self.epoch_s - robot.time_s) / STEP_S), 1)
         self.epoch_s += STEP_S * max(steps - MOST_STEPS, 0)
         legs, arm = robot.advance(min(steps, MOST_STEPS))
-        for state in self._low_states(legs):
-            self.states.write(dds.LowState.holding(state))
+        self.states.write(self._low_states(legs))
         for _, stamp_s, pose in self.localiser.due():
             self.send_pose(stamp_s, pose)
-        for order in dds.records(self.orders, dds.LowCmd, LOW_CMD, 8).reshape(-1, 1):
+        for order in self.orders.take().reshape(-1, 1):
             self._obey(order)
         arm["time_s"] += self.epoch_s
         if self.arm and (command := self.arm.exchange(time.monotonic(), arm)):
@@ -88,7 +86,7 @@ class ServedRobot(contextlib.ExitStack):
         states["tick"], remote = np.round(1000 * legs["time_s"]), np.zeros((len(legs), 10), "<f4")
         remote.view("<u2")[:, 1], remote[:, [1, 5, 2, 3]] = legs["keys"], legs["sticks"]
         states["wireless_remote"] = remote.view(np.uint8)
-        return states.reshape(-1, 1)
+        return states
 
     def _obey(self, order: Records) -> None:
         if order["crc"][0] != crc(order):
@@ -104,8 +102,10 @@ class ServedRobot(contextlib.ExitStack):
         if not (self.arm and self.arm.pipe.is_open):
             with contextlib.suppress(BlockingIOError):
                 self.arm = ArmServer(self.enter_context(self.arm_door.accept()[0]), ARM_TIMEOUT_S)
-        for requests, responses in self.services:
-            for request in dds.taken(requests, dds.Request, 8):
-                identity = request.header.identity
-                self.mode = "" if identity.api_id == go2.RELEASE[1] else self.mode
-                responses.write(dds.Response(dds.ResponseHeader(identity, dds.Status(0)), f'{{"name": "{self.mode}"}}', []))
+        for service in self.services:
+            service.answer(self._carry_out)
+
+    def _carry_out(self, api: int) -> tuple[int, str]:
+        if api == go2.RELEASE[1]:
+            self.mode = ""
+        return go2_services.SUCCESS, f'{{"name": "{self.mode}"}}'
