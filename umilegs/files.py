@@ -1,6 +1,7 @@
-"""Reading no more than a limit, and writing all or nothing."""
+"""Reading no more than a limit, and writing all or nothing, even if the power is cut."""
 
 import contextlib
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
@@ -25,13 +26,39 @@ def read_limited(path: Path, most_bytes: int) -> bytes:
     return path.read_bytes()
 
 
+def sync_descriptor(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as problem:
+        if problem.errno not in (errno.EINVAL, errno.ENOTSUP):  # Pipes, and folders on some network mounts, have no such call
+            raise
+
+
+def sync(path: Path) -> None:
+    """Waits until a file's content, or the names in a folder, are on the disk."""
+    with contextlib.suppress(PermissionError):  # A folder may allow writing and not reading
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            sync_descriptor(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def sync_name(path: Path) -> None:
+    """A new file is lost with its folder's entry, and that folder may be new too."""
+    for folder in path.resolve().parents[:2]:
+        sync(folder)
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        partial.write_bytes(content)
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_name(path)
 
 
 @contextlib.contextmanager
@@ -39,9 +66,13 @@ def whole_or_not_at_all(path: Path) -> Iterator[Path]:
     """Yields where to write a new file or folder, which then appears at `path` in one step."""
     require_free(path)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-        yield Path(scratch, path.name)
+        partial = Path(scratch, path.name)
+        yield partial
+        for written in Path(scratch).rglob("*"):
+            sync(written)
         require_free(path)
-        Path(scratch, path.name).rename(path)
+        partial.rename(path)
+    sync_name(path)
 
 
 def require_free(path: Path) -> None:
