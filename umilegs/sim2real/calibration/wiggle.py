@@ -25,6 +25,7 @@ class Findings:
     """To lay over a Calibration."""
     fits: dict[str, Fit] = field(default_factory=dict)
     unmeasured: dict[str, str] = field(default_factory=dict)
+    is_simulated: bool = False
 
     def attempt(self, name: str, measure: Any, *arguments: Any) -> Fit | None:
         try:
@@ -89,7 +90,7 @@ def find_camera_latency(log: Log, ticks: list[Tick], pictures: list[Picture]) ->
 
 
 def calibrated(log: Log) -> Findings:
-    ticks, found = last_wiggle(log), Findings()
+    ticks, found = last_wiggle(log), Findings(is_simulated=log.header.is_simulated)
     times_s, targets, joint_delay_ms = column(ticks, "time_s"), column(ticks, "joint_targets"), {}
 
     def during(kind: type, early_s: float = 0) -> list[Any]:
@@ -97,14 +98,19 @@ def calibrated(log: Log) -> Findings:
 
     for part, joints in (("legs", LEGS), ("arm", ARM)):
         rows: Floats = np.array([row for burst in during(Burst) if burst.part == part for row in burst.rows])
-        names = log.header.joint_names[joints]
-        for number, name in enumerate(names):
+        if len(rows) < LEAST_MESSAGES:
+            found.unmeasured[part] = "the log has too few samples"
+            continue
+        for number, name in enumerate(log.header.joint_names[joints]):
             commands, torque = targets[:, joints][:, number], rows[:, 1 + number]
             if fit := found.attempt(name, delays.joint_delay, times_s, commands, rows[:, 0], torque):
                 joint_delay_ms[name] = fit.delay_ms
-    found.changes["joint_delay_ms"] = joint_delay_ms
-    if fit := found.attempt("gripper", delays.gripper_delay, times_s, column(ticks, "target_width_m"), rows[:, 0], rows[:, -1]):
-        found.changes["gripper_delay_ms"] = fit.delay_ms
+        if part == "arm":
+            widths = (column(ticks, "target_width_m"), rows[:, 0], rows[:, -1])
+            if fit := found.attempt("gripper", delays.gripper_delay, times_s, *widths):
+                found.changes["gripper_delay_ms"] = fit.delay_ms
+    if joint_delay_ms:
+        found.changes["joint_delay_ms"] = joint_delay_ms
     kind = log.header.settings["localiser"]["kind"]
     found.attempt(kind, find_mount, ticks, during(RawPose), found.changes, kind)
     if fit := found.attempt(
