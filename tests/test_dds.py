@@ -16,7 +16,7 @@ import pytest
 from umilegs.errors import UserError
 from umilegs.sim2real.drivers import dds, ddsc, go2_services
 from umilegs.sim2real.drivers.dds_types import BYTE_SEQUENCE, STRING
-from umilegs.sim2real.drivers.go2_messages import LOW_CMD_TYPE, LOW_STATE, LOW_STATE_TYPE, crc, low_cmd
+from umilegs.sim2real.drivers.go2_messages import LOW_CMD_TYPE, LOW_STATE, LOW_STATE_TYPE, crcs, low_cmd
 from umilegs.sim2real.samples import Command
 
 SOURCES = Path(__file__).parent / "go2_peer"
@@ -130,8 +130,7 @@ def test_states_arrive_bit_for_bit_with_the_peers_crc(peer, network):
         if len(reader.take()):
             break
     peer.stdin.write(sent.view(np.uint8))
-    for state in sent.reshape(-1, 1):
-        state["crc"] = crc(state)
+    sent["crc"] = crcs(sent)
     received, expected = b"", sent.view(np.uint8).tobytes()
     for _ in attempts():
         received += reader.take().view(np.uint8).tobytes()

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from umilegs.sim2real.drivers.dds_types import MessageType, Records, struct
 from umilegs.sim2real.samples import LEG_SAMPLE, Command, Samples
 
 GO2_MOTORS = [f"{leg}_{part}_joint" for leg in ("FR", "FL", "RR", "RL") for part in ("hip", "thigh", "calf")]
+FEET = [1, 0, 3, 2]  # The Go2's numbers for FL, FR, RL and RR
+TICKS_PER_S = 1000
 STICKS = [1, 5, 2, 3]  # Left x, left y, right x and right y, among the remote's ten 4-byte words
 BITS_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
@@ -44,10 +47,12 @@ LOW_CMD_TYPE = MessageType("unitree_go::msg::dds_::LowCmd_", LOW_CMD)
 LOW_STATE_TYPE = MessageType("unitree_go::msg::dds_::LowState_", LOW_STATE)
 
 
-def crc(message: Records) -> int:
-    """CRC-32/MPEG-2 of all words but the last, top bit first. zlib's is its mirror image."""
-    mirrored = zlib.crc32(message.view("<u4")[:-1].byteswap().tobytes().translate(BITS_REVERSED)) ^ 0xFFFFFFFF
-    return int(f"{mirrored:032b}"[::-1], 2)
+def crcs(messages: Records) -> NDArray[np.uint32]:
+    """Each one's CRC-32/MPEG-2, of all words but the last, top bit first. zlib's is its mirror image."""
+    size = messages.dtype.itemsize
+    content = memoryview(messages.view("<u4").byteswap().tobytes().translate(BITS_REVERSED))
+    mirrored = np.array([zlib.crc32(content[start : start + size - 4]) for start in range(0, len(content), size)], "<u4")
+    return np.frombuffer((~mirrored).tobytes().translate(BITS_REVERSED), ">u4").astype(np.uint32)
 
 
 def low_cmd(command: Command, motors: Sequence[int]) -> Records:
@@ -56,7 +61,7 @@ def low_cmd(command: Command, motors: Sequence[int]) -> Records:
     message["head"], message["level_flag"], slots = (0xFE, 0xEF), 0xFF, message["motor_cmd"][0]
     slots["mode"] = 1
     slots["q"][motors], slots["kp"][motors], slots["kd"][motors] = command.targets, command.kp, command.kd
-    message["crc"] = crc(message)
+    message["crc"] = crcs(message)
     return message
 
 
@@ -68,7 +73,8 @@ def leg_samples(states: Records, motors: Sequence[int]) -> Samples:
     samples["joint_pos"], samples["joint_vel"], samples["torque"] = slots["q"], slots["dq"], slots["tau_est"]
     samples["temperature_c"] = slots["temperature"].astype(np.int8)  # Signed in Unitree's ROS messages
     samples["gyro"], samples["accel"], samples["imu_quat"] = imu["gyroscope"], imu["accelerometer"], imu["quaternion"]
-    samples["foot_force"], samples["battery_percent"] = states["foot_force"][:, [1, 0, 3, 2]], states["bms_state"]["soc"]
+    samples["foot_force"], samples["battery_percent"] = states["foot_force"][:, FEET], states["bms_state"]["soc"]
     remote = np.ascontiguousarray(states["wireless_remote"])
+    samples["has_remote"] = remote.any(axis=1)  # Unitree's SDK also takes 40 zeros to mean that there is none
     samples["keys"], samples["sticks"] = remote.view("<u2")[:, 1], remote.view("<f4")[:, STICKS]
     return samples

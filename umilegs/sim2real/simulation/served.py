@@ -13,7 +13,7 @@ from umilegs.errors import UserError
 from umilegs.sim2real.drivers import dds, go2, go2_services
 from umilegs.sim2real.drivers.arm_link import ArmServer, simulated_arm_address
 from umilegs.sim2real.drivers.dds_types import Records
-from umilegs.sim2real.drivers.go2_messages import LOW_CMD_TYPE, LOW_STATE, LOW_STATE_TYPE, crc
+from umilegs.sim2real.drivers.go2_messages import LOW_CMD_TYPE, LOW_STATE, LOW_STATE_TYPE, TICKS_PER_S, crcs
 from umilegs.sim2real.runtime.rig import sleep_until
 from umilegs.sim2real.samples import Command, Samples
 from umilegs.sim2real.simulation import senders
@@ -23,6 +23,7 @@ from umilegs.sim2real.simulation.robot import STEP_S, SimulatedRobot
 ARM_TIMEOUT_S, MOST_STEPS = 0.2, 50
 KEPT_COMMANDS = 8
 UNITREE_LEGS = ("FR", "FL", "RR", "RL")
+REMOTE_HEADER = (0x55, 0x51)  # As owners report it. Unitree does not document its value
 
 
 class ServedRobot(contextlib.ExitStack):
@@ -53,7 +54,7 @@ class ServedRobot(contextlib.ExitStack):
         self.arm_door.listen()
         self.states = dds.Writer(network, go2.STATE_TOPIC, LOW_STATE_TYPE)
         self.orders = dds.Reader(network, go2.COMMAND_TOPIC, LOW_CMD_TYPE, KEPT_COMMANDS)
-        self.services = [go2_services.Server(network, name) for name in ("motion_switcher", "sport")]
+        self.services = [go2_services.Server(network, name) for name in (go2.MODE_SERVICE, go2.SPORT_SERVICE)]
         self.epoch_s = time.monotonic() - self.robot.time_s
         return self
 
@@ -83,13 +84,17 @@ class ServedRobot(contextlib.ExitStack):
             slots[field][:, self.motors] = legs[name]
         states["foot_force"][:, self.feet] = legs["foot_force"].round()
         states["bms_state"]["soc"] = legs["battery_percent"]
-        states["tick"], remote = np.round(1000 * legs["time_s"]), np.zeros((len(legs), 10), "<f4")
-        remote.view("<u2")[:, 1], remote[:, [1, 5, 2, 3]] = legs["keys"], legs["sticks"]
-        states["wireless_remote"] = remote.view(np.uint8)
+        states["tick"] = np.round(TICKS_PER_S * legs["time_s"])
+        remote = np.zeros((len(legs), 40), np.uint8)
+        remote[:, :2] = REMOTE_HEADER
+        remote.view("<u2")[:, 1] = legs["keys"]
+        remote.view("<f4")[:, [1, 5, 2, 3]] = legs["sticks"]
+        states["wireless_remote"] = remote * legs["has_remote"][:, None]
+        states["crc"] = crcs(states)
         return states
 
     def _obey(self, order: Records) -> None:
-        if order["crc"][0] != crc(order):
+        if order["crc"] != crcs(order):
             self.bad_crcs += 1
         elif not self.mode:
             slots = order["motor_cmd"][0, self.motors]
@@ -106,6 +111,6 @@ class ServedRobot(contextlib.ExitStack):
             service.answer(self._carry_out)
 
     def _carry_out(self, api: int) -> tuple[int, str]:
-        if api == go2.RELEASE[1]:
+        if api == go2.RELEASE_API:
             self.mode = ""
         return go2_services.SUCCESS, f'{{"name": "{self.mode}"}}'
