@@ -18,6 +18,7 @@ from typing import Any, Literal
 from umilegs.cli.output import print_table
 from umilegs.configs.layers import with_file
 from umilegs.configs.runtime import LOOPBACK, RunSettings
+from umilegs.sim2real.drivers import ddsc
 
 Status = Literal["ok", "not installed", "advice", "broken"]
 LEAST_FREE_GB = 2
@@ -31,12 +32,6 @@ PROBES = [
         "mujoco",
         "from umilegs.sim2real.simulation.rendering import gl_context as c; c(8, 8).free()",
         "apt install libegl1 libegl-mesa0 libgl1-mesa-dri",
-    ),
-    (
-        "Cyclone DDS 0.10",
-        "cyclonedds",
-        "import umilegs.sim2real.drivers.dds",
-        "Build cyclonedds==0.10.2 as docs/deploy.md shows.",
     ),
     ("The ARX5 SDK", "arx5-interface", "import arx5_interface", "Install arx5-interface again. It needs glibc 2.28."),
 ]
@@ -69,8 +64,15 @@ def extras() -> Iterator[Finding]:
         )
 
 
-def probed(check: str, package: str, code: str, fix: str) -> Finding:
+def probed(check: str, code: str, fix: str) -> Finding:
     return finding(check, subprocess.run([sys.executable, "-c", code], capture_output=True, check=False).returncode == 0, fix)
+
+
+def cyclone(is_needed: bool) -> Finding:
+    check = "Cyclone DDS 0.10"
+    if ddsc.find_library() is None:
+        return Finding(check, "broken" if is_needed else "not installed", ddsc.HOW_TO_INSTALL)
+    return probed(check, f"import {ddsc.__name__} as ddsc; ddsc.library()", ddsc.HOW_TO_INSTALL)
 
 
 def is_up(interface: str) -> bool:
@@ -115,7 +117,9 @@ def robot(settings: RunSettings) -> Iterator[Finding]:
 def run(options: argparse.Namespace) -> dict[str, Any]:
     settings = with_file(RunSettings(), options.config)
     with ThreadPoolExecutor() as pool:
-        findings = [*pool.map(lambda probe: probed(*probe), [probe for probe in PROBES if is_installed(probe[1])]), *extras()]
+        probes = [pool.submit(probed, check, code, fix) for check, package, code, fix in PROBES if is_installed(package)]
+        probes.append(pool.submit(cyclone, is_needed=bool(options.config)))
+    findings = [*(probe.result() for probe in probes), *extras()]
     findings += robot(settings) if options.config else []
     print_table([("Check", "Status", "Fix"), *((each.check, each.status, each.fix) for each in findings)])
     return {"passed": all(each.status != "broken" for each in findings), "checks": findings}
