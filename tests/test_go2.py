@@ -96,10 +96,10 @@ def scripted(legs, domain, monkeypatch):
 
 
 @contextlib.contextmanager
-def served_and_heard(domain, seed=0):
+def served_and_heard(domain):
     """Yields the simulated robot, and how to run it for a step and read it."""
     controller = load_controller()
-    robot = lying_robot(controller.description.robot, controller.joint_names, SIMULATED_CALIBRATION, seed)
+    robot = lying_robot(controller.description.robot, controller.joint_names, SIMULATED_CALIBRATION, 0)
     with (
         ServedRobot(robot, SimulatedLocaliser(robot, "mocap", MARKERS), domain, free_port()) as served,
         driver.Go2("lo", domain, controller.joint_names[:12], listen_only=True) as legs,
@@ -256,3 +256,21 @@ def test_the_served_robot_signs_its_states_and_sends_its_remote(domain):
         assert not (sample["has_remote"] or sample["keys"] or sample["sticks"].any())
         state = states.take()
         assert state["crc"][0] == go2.crcs(state)[0] != 0
+
+
+@needs_dds
+def test_the_served_robots_feet_come_as_counts_with_their_own_offsets_and_scales(domain, monkeypatch):
+    with served_and_heard(domain) as (served, step):
+        advance, forces_n = served.robot.advance, np.zeros(4)
+
+        def pressed(steps):
+            legs, arm = advance(steps)
+            legs["foot_force"] = forces_n
+            return legs, arm
+
+        monkeypatch.setattr(served.robot, "advance", pressed)
+        unloaded = step()["foot_force"][-1]
+        forces_n[:] = 100, 200, 300, 400
+        counts_per_n = (step()["foot_force"][-1] - unloaded) / forces_n
+    assert unloaded.min() >= 10 and np.ptp(unloaded) > 0 and np.ptp(counts_per_n) > 0.05
+    np.testing.assert_allclose(counts_per_n, served.foot_scales, atol=0.01)

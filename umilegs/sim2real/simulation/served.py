@@ -24,6 +24,10 @@ ARM_TIMEOUT_S, MOST_STEPS = 0.2, 50
 KEPT_COMMANDS = 8
 UNITREE_LEGS = ("FR", "FL", "RR", "RL")
 REMOTE_HEADER = (0x55, 0x51)  # As owners report it. Unitree does not document its value
+# A Go2's foot sensors give raw counts, and Unitree documents no unit. These ranges are chosen so that a contact threshold
+# falls between 20 and 60 counts, as owners' do.
+FOOT_OFFSET_COUNTS = (10, 40)
+FOOT_COUNTS_PER_N = (0.6, 1.6)
 
 
 class ServedRobot(contextlib.ExitStack):
@@ -36,6 +40,8 @@ class ServedRobot(contextlib.ExitStack):
         parts = [name.split("_") for name in robot.joint_names[LEGS]]
         self.motors = [3 * UNITREE_LEGS.index(leg) + ("hip", "thigh", "calf").index(part) for leg, part, _ in parts]
         self.feet = [UNITREE_LEGS.index(foot[:2]) for foot in robot.config.feet]
+        self.foot_offsets = robot.rng.uniform(*FOOT_OFFSET_COUNTS, len(self.feet))
+        self.foot_scales = robot.rng.uniform(*FOOT_COUNTS_PER_N, len(self.feet))
         self.mode, self.commands, self.bad_crcs = "normal", 0, 0
         self.arm: ArmServer | None = None
         self.last_command: Command | None = None
@@ -82,7 +88,7 @@ class ServedRobot(contextlib.ExitStack):
         imu["quaternion"], imu["gyroscope"], imu["accelerometer"] = legs["imu_quat"], legs["gyro"], legs["accel"]
         for field, name in (("q", "joint_pos"), ("dq", "joint_vel"), ("tau_est", "torque"), ("temperature", "temperature_c")):
             slots[field][:, self.motors] = legs[name]
-        states["foot_force"][:, self.feet] = legs["foot_force"].round()
+        states["foot_force"][:, self.feet] = np.round(self.foot_offsets + self.foot_scales * legs["foot_force"])
         states["bms_state"]["soc"] = legs["battery_percent"]
         states["tick"] = np.round(TICKS_PER_S * legs["time_s"])
         remote = np.zeros((len(legs), 40), np.uint8)
