@@ -151,7 +151,7 @@ def test_a_failed_write_leaves_the_old_file_alone(monkeypatch):
     assert os.listdir() == ["one"] and Path("one").read_bytes() == b"old"
 
 
-@pytest.mark.parametrize("fault", ["none", "dropped", "frozen"])
+@pytest.mark.parametrize("fault", ["none", "dropped", "frozen", "cycling"])
 def test_no_frame_gets_a_picture_of_another_instant(header, fault):
     pictures = []
     for time_s in np.arange(0, 6.01, 0.05).round(2).tolist():
@@ -159,6 +159,8 @@ def test_no_frame_gets_a_picture_of_another_instant(header, fault):
             pictures.append(picture_at(time_s, time_s))
         elif fault == "frozen":
             pictures.append(picture_at(time_s, 2))
+        elif fault == "cycling":
+            pictures.append(Picture(time_s, pictures[-3].data))
     write_log(header, ticks_between(0, 6) + pictures)
     recording = read_recording(LOG)
     for episode in recording.episodes:

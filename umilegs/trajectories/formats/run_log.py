@@ -178,9 +178,11 @@ def episode_of(ticks: list[Tick]) -> Episode:
 
 
 def live_pictures(log: Log) -> list[Picture]:
-    """A frozen camera repeats one picture under new times, and only the first of those is true."""
-    in_order = sorted(log.messages[Picture], key=lambda picture: picture.time_s)
-    return [next(repeats) for _, repeats in itertools.groupby(in_order, lambda picture: picture.data)]
+    """A frozen camera repeats one picture, or a few in turn, under new times. Only the first time of each is true."""
+    firsts: dict[bytes, Picture] = {}
+    for picture in sorted(log.messages[Picture], key=lambda picture: picture.time_s):
+        firsts.setdefault(picture.data, picture)
+    return list(firsts.values())
 
 
 def pictured_parts(ticks: list[Tick], pictures: list[Picture]) -> list[Episode]:
