@@ -2,6 +2,7 @@
 
 import pickle
 import stat
+import time
 from pathlib import Path
 
 import msgspec
@@ -10,13 +11,13 @@ import pytest
 import zmq
 
 import umilegs
-from umilegs.configs.runtime import BridgeSettings, SafetySettings
+from umilegs.configs.runtime import BridgeSettings, RunSettings, SafetySettings
 from umilegs.errors import UserError
 from umilegs.sim2real.bridge import protocol
 from umilegs.sim2real.bridge.client import Bridge
-from umilegs.sim2real.bridge.keys import endpoint, read_keys
+from umilegs.sim2real.bridge.keys import Keys, endpoint, read_keys, write_keys
+from umilegs.sim2real.bridge.opening import bridge_maker
 from umilegs.sim2real.bridge.server import PolicyServer
-from umilegs.sim2real.bridge.umi_client import UmiBridge
 from umilegs.sim2real.drivers.camera import Camera
 from umilegs.sim2real.runtime.plan import History, Plan
 from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ
@@ -33,7 +34,7 @@ def advancing(seen):
     return umilegs.Chunk(TIMES_S, poses, 0.05 * TIMES_S)
 
 
-def converse(bridge, answer, seconds=1.0):
+def converse(bridge, answer, seconds=1.0, is_last=True):
     """The tool drifts left at 0.05 m/s, and each picture's brightness says when it was taken."""
     plan, tool, reason = Plan(0, HOME, 0, LIMITS), History(0, HOME, 0), None
     bridge.begin(0, plan, tool)
@@ -44,7 +45,8 @@ def converse(bridge, answer, seconds=1.0):
         if reason := bridge.update(now_s, plan, tool):
             break
         answer()
-    bridge.close()
+    if is_last:
+        bridge.close()
     return plan, reason
 
 
@@ -113,31 +115,57 @@ def test_keys_let_in_their_own_robot_alone(umilegs_json):
     assert calls
 
 
-class Harmful:
-    def __reduce__(self):
-        return Path.touch, (Path("harmed"),)
+def test_a_server_may_come_late_and_restart():
+    with PolicyServer(advancing, address=ANY_PORT) as first:
+        bridge = Bridge(first.address, None, BridgeSettings(), None)
+    for _ in range(2):
+        time.sleep(0.15)
+        assert converse(bridge, lambda: time.sleep(0.001), 2.1, is_last=False)[1] == "the policy does not answer"
+        used = bridge.chunks_used
+        with PolicyServer(advancing, address=first.address) as server:
+            assert converse(bridge, lambda: server.answer(0.005), 1.5, is_last=False)[1] is None
+        assert bridge.chunks_used > used
+        time.sleep(0.15)
+        bridge.receive(9, Plan(0, HOME, 0, LIMITS))
+    bridge.close()
 
 
-@pytest.mark.parametrize("kind", ["actions", "traceback", "harmful"])
-def test_umis_detached_server_works_unchanged_and_cannot_run_code(kind):
-    actions = np.c_[np.zeros((16, 2)), 0.1 * TIMES_S, np.tile([1, 0, 0, 0, 1, 0, 0.03], (16, 1))].astype(np.float32)
-    reply, requests = {"actions": actions, "traceback": "Traceback\nKeyError: 'x'\n", "harmful": Harmful()}[kind], []
+class FailingCamera(Camera):
+    """It says that its pictures are black for a while."""
 
-    def answer():
-        if server.poll(2):
-            requests.append(server.recv())
-            server.send_pyobj(reply)
+    def __init__(self, from_s, until_s):
+        super().__init__(0.17)
+        self.from_s, self.until_s = from_s, until_s
 
-    with zmq.Context.instance().socket(zmq.REP) as server:
-        port = server.bind_to_random_port("tcp://127.0.0.1")
-        plan, reason = converse(UmiBridge(f"tcp://127.0.0.1:{port}", BridgeSettings(), Camera(0.17)), answer, 2.2)
-    inputs = pickle.loads(requests[-1])
-    assert {name.removeprefix("robot0_"): values.shape for name, values in inputs.items()} == {
-        "camera0_rgb": (2, 3, 224, 224), "eef_pos": (2, 3), "eef_rot_axis_angle": (2, 6), "eef_rot_axis_angle_wrt_start": (2, 6),
-        "gripper_width": (2, 1),
-    }  # fmt: skip
-    assert b"_core" not in requests[-1] and not Path("harmed").exists()
-    if kind == "actions":
-        assert reason is None and plan.pose_at(9)[0] == pytest.approx(0.775) and plan.width_at(9) == pytest.approx(0.03)
-    else:
-        assert ("KeyError" if kind == "traceback" else "not an array") in reason and plan.pose_at(9) == pytest.approx(HOME)
+    def problem(self, now_s):
+        return "gives black pictures" if self.from_s <= now_s < self.until_s else super().problem(now_s)
+
+
+@pytest.mark.parametrize("until_s", [1.0, 9.0])
+def test_pictures_that_the_camera_distrusts_are_never_sent(until_s):
+    seen, needs = [], umilegs.Needs((0,), (0.2, 0), 32)
+    with PolicyServer(lambda now: advancing(seen.append(now)), needs, ANY_PORT) as server:
+        bridge = Bridge(server.address, None, BridgeSettings(), FailingCamera(0.5, until_s))
+        _, reason = converse(bridge, lambda: server.answer(0.003), 2.8)
+    arrivals_s = np.concatenate([(each.pictures.mean((1, 2, 3)) - 50) / 50 + 0.17 for each in seen])
+    assert not ((arrivals_s > 0.52) & (arrivals_s < until_s - 0.02)).any() and arrivals_s.min() < 0.5
+    assert (reason, arrivals_s.max() > 2) == ((None, True) if until_s == 1 else ("the camera gives black pictures", False))
+
+
+@pytest.mark.parametrize(
+    ("address", "message"), [("192.0.2.1:1", "needs keys"), ("127.0.0.1:0", "no one server"), ("x", "no address")]
+)
+@pytest.mark.parametrize("is_umi", [False, True])
+def test_a_bad_address_is_refused_before_anything_opens(address, message, is_umi):
+    with pytest.raises(UserError, match=message):
+        bridge_maker(address, None, RunSettings(camera="any", bridge=BridgeSettings(umi_poses="relative")), is_umi)
+
+
+def test_a_bad_key_is_refused_before_anything_opens():
+    write_keys(Path("keys"))
+    with pytest.raises(UserError, match="no one server"):
+        bridge_maker("*:8770", "keys/robot.key", RunSettings(), False)
+    for content in (msgspec.json.encode(Keys(1, "robot", "#" * 40, "#" * 40)), b'{"x":' + b"[" * 10**6, b'{"side": "\xff"}'):
+        Path("bad.key").write_bytes(content)
+        with pytest.raises(UserError, match="not this side's key"):
+            bridge_maker("127.0.0.1:8770", "bad.key", RunSettings(), False)

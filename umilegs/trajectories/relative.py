@@ -3,9 +3,10 @@
 from typing import Literal
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from umilegs.trajectories.episode import Floats
-from umilegs.trajectories.poses import as_matrix
+from umilegs.trajectories.poses import as_matrix, as_row, tool_heading_of
 
 PoseForm = Literal["relative", "rel", "abs"]
 """In the present tool frame; as differences in world axes, which old checkpoints use; or as they are."""
@@ -21,6 +22,12 @@ def in_world(present: Floats, poses: Floats, form: PoseForm = "relative") -> Flo
     if form == "rel":
         return as_matrix(poses[..., :3, 3] + present[..., :3, 3], poses[..., :3, :3] @ present[..., :3, :3])
     return present @ poses if form == "relative" else poses
+
+
+def in_umi_axes(poses_w: Floats, start_w: Floats) -> Floats:
+    """Turned about z so that the one pose `start_w` is held along y, as people face UMI's tag. `rel` poses depend on that."""
+    turn = Rotation.from_euler("z", np.pi / 2 - tool_heading_of(as_row(start_w)[3:]))
+    return as_matrix(np.zeros(3), turn) @ poses_w
 
 
 def six_numbers(poses: Floats) -> Floats:

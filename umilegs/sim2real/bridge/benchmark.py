@@ -5,6 +5,7 @@ import time
 from multiprocessing.connection import Connection
 
 import numpy as np
+import zmq
 from scipy.ndimage import gaussian_filter
 
 from umilegs.configs.runtime import BridgeSettings, SafetySettings
@@ -41,7 +42,7 @@ def round_trips_s(seconds: float) -> list[float]:
         now_s, used = now_s + 2 * PERIOD_S, bridge.chunks_used
         camera.put(picture, now_s)
         bridge.update(now_s, plan, tool)
-        bridge.socket.poll(100)
+        bridge.link.is_ready(zmq.POLLIN, 0.1)
         bridge.receive(now_s, plan)
         durations_s += [time.perf_counter() - started_s] * (bridge.chunks_used > used)
     server.terminate()

@@ -39,8 +39,12 @@ def write_keys(folder: Path) -> None:
 def read_keys(path: str | os.PathLike[str] | None, side: Side) -> Keys | None:
     if path is None:
         return None
-    with contextlib.suppress(msgspec.DecodeError):
-        if (keys := msgspec.json.decode(read_limited(Path(path), 2**20), type=Keys)).side == side:
+    content = read_limited(Path(path), 2**20)
+    with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError, zmq.ZMQError):
+        keys = msgspec.json.decode(content, type=Keys)
+        for key in (keys.secret, keys.peer):
+            zmq.curve_public(key.encode())  # Not every 40 of those characters are a key
+        if keys.side == side:
             return keys
     raise UserError(f"{path} is not this side's key. Pass the {side}.key that `umilegs keys` wrote.")
 
@@ -59,19 +63,10 @@ def endpoint(address: str, may_leave_loopback: bool) -> str:
     return f"tcp://{host}:{parts[2]}"
 
 
-def new_socket(context: zmq.Context, kind: int, most_bytes: int, keys: Keys | None) -> zmq.Socket:
-    """It queues little, since an old message is worthless, and notices a cut link."""
-    socket = context.socket(kind)
-    socket.linger, socket.sndhwm, socket.rcvhwm, socket.maxmsgsize, socket.immediate = 0, 8, 64, most_bytes, True
-    socket.heartbeat_ivl, socket.heartbeat_timeout = 1000, 4000
-    if keys:
-        socket.curve_secretkey = keys.secret.encode()
-        socket.curve_publickey = zmq.curve_public(keys.secret.encode())
-        if keys.side == "policy":
-            socket.curve_server = True
-        else:
-            socket.curve_serverkey = keys.peer.encode()
-    return socket
+def require_dialable(server: str) -> None:
+    """Of an endpoint. A server may listen on any host or any port, but it has to be reached at one."""
+    if server.startswith("tcp://") and not re.fullmatch(r"tcp://[a-zA-Z0-9][\w.-]*:0*[1-9]\d*", server, re.ASCII):
+        raise UserError(f"{server} names no one server. Give its host and port, such as {DEFAULT_ADDRESS}.")
 
 
 def waiting(socket: zmq.Socket, most: int) -> list[list[bytes]]:

@@ -1,21 +1,18 @@
 """The policy's side of the bridge."""
 
-import contextlib
 import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
-import zmq
 from numpy.typing import ArrayLike, NDArray
-from zmq.auth.thread import ThreadAuthenticator
 
 from umilegs.configs.runtime import DEFAULT_ADDRESS
-from umilegs.errors import UserError, printable
+from umilegs.errors import UserError
 from umilegs.sim2real.bridge import protocol
-from umilegs.sim2real.bridge.keys import endpoint, new_socket, read_keys, waiting
+from umilegs.sim2real.bridge.keys import read_keys
+from umilegs.sim2real.bridge.link import Listener, rounds
 from umilegs.sim2real.bridge.protocol import Message, Needs, Refusal, Reply, Request, Want
 from umilegs.trajectories.episode import Floats
 from umilegs.trajectories.images import decode_picture
@@ -72,45 +69,16 @@ def reply_of(number: int, chunk: Chunk) -> Reply:
     return Reply(times_s.tolist(), as_row(poses).tolist(), widths_m.tolist(), bool(chunk.is_last), number=number)
 
 
-class OneKey:
-    def __init__(self, allowed: str) -> None:
-        self.allowed = allowed.encode()
-
-    def callback(self, domain: str, key: bytes) -> bool:
-        return key == self.allowed
-
-
-class PolicyServer(contextlib.ExitStack):
+class PolicyServer(Listener):
     def __init__(
         self, policy: Policy, needs: Needs = POSES_ONLY, address: str = DEFAULT_ADDRESS, key: str | os.PathLike[str] | None = None
     ) -> None:
-        super().__init__()
-        keys = read_keys(key, "policy")
+        super().__init__(address, read_keys(key, "policy"))
         self.policy, self.needs, self._complaint = policy, protocol.decode_needs(needs), ""
-        self.endpoint, self.keys = endpoint(address, keys is not None), keys
-
-    def __enter__(self) -> Self:
-        context = self.enter_context(zmq.Context()) if self.keys else zmq.Context.instance()
-        if self.keys:
-            (authenticator := ThreadAuthenticator(context)).start()
-            authenticator.configure_curve_callback("*", OneKey(self.keys.peer))
-            self.callback(authenticator.stop)
-        self.socket = self.enter_context(new_socket(context, zmq.ROUTER, protocol.MOST_REQUEST_BYTES, self.keys))
-        try:
-            self.socket.bind(self.endpoint)
-        except zmq.ZMQError as problem:
-            self.close()
-            raise UserError(
-                f"cannot serve on {self.endpoint}: {os.strerror(problem.errno or 0)}. Choose another address."
-            ) from None
-        self.address = self.socket.getsockopt_string(zmq.LAST_ENDPOINT)
-        return self
 
     def answer(self, wait_s: float) -> None:
-        """Only each robot's newest request, since the robot sends on while a slow policy thinks."""
-        self.socket.poll(round(1000 * wait_s))
-        for robot, content in {frames[0]: frames[-1] for frames in waiting(self.socket, 256)}.items():
-            self.socket.send_multipart([robot, protocol.encode(self._answer_to(content))])
+        for robot, frames in self.newest_requests(wait_s).items():
+            self.socket.send_multipart([robot, protocol.encode(self._answer_to(frames[-1]))])
 
     def _answer_to(self, content: bytes) -> Message:
         number = 0
@@ -122,7 +90,7 @@ class PolicyServer(contextlib.ExitStack):
                 return Want(self.needs, number=number)
             return reply_of(number, self.policy(observation_of(request)))
         except Exception as problem:  # Whatever a request or a policy does, the next request is served
-            reason = printable(problem if isinstance(problem, UserError) else repr(problem))[:500]
+            reason = protocol.brief(problem if isinstance(problem, UserError) else repr(problem))
             if reason != self._complaint:
                 print(f"Refused a request: {reason}", file=sys.stderr)
             self._complaint = reason
@@ -135,5 +103,5 @@ def serve_policy(
     """Answer robots until interrupted. An address off loopback needs `key`, the policy.key from `umilegs keys`."""
     with PolicyServer(policy, needs, address, key) as server:
         print(f"Serving on {server.address}", file=sys.stderr, flush=True)
-        while True:
+        for _ in rounds():
             server.answer(0.5)
