@@ -8,7 +8,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 
-from umilegs.sim2real.localisers import natnet
+from umilegs.sim2real.localisers import natnet_packets as natnet
 from umilegs.trajectories.episode import Floats
 from umilegs.trajectories.poses import from_row
 
@@ -21,11 +21,12 @@ def free_port() -> int:
         return int(free.getsockname()[1])
 
 
-def natnet_frame(stamp_s: float, pose: Floats, body: int = 1, is_tracked: bool = True) -> bytes:
+def natnet_frame(stamp_s: float, pose: Floats, body: int = 1, is_tracked: bool = True, is_edit_mode: bool = False) -> bytes:
     """Version 4.1, whose lists each open with a count and a size."""
     rigid_body = struct.pack("<i8fH", body, *pose[[0, 1, 2, 4, 5, 6, 3]], 2e-4, is_tracked)
     lists = bytes(16) + struct.pack("<ii", 1, len(rigid_body)) + rigid_body + bytes(40)
-    return natnet.packet(natnet.FRAME, struct.pack("<i", round(stamp_s * 120) % 2**31) + lists + struct.pack("<8xd38x", stamp_s))
+    suffix = struct.pack("<8xd32xH4x", stamp_s, 4 * is_edit_mode)
+    return natnet.packet(natnet.FRAME, struct.pack("<i", round(stamp_s * 120) % 2**31) + lists + suffix)
 
 
 @contextlib.contextmanager
@@ -55,30 +56,16 @@ def iphone_update(stamp_s: float, pose: Floats) -> str:
 
 
 @contextlib.contextmanager
-def iphone(port: int) -> Iterator[Send]:
-    """As the app does: HTTP polling first, then a WebSocket, and again whenever the server has gone."""
-    import aiohttp
-    import socketio
+def iphone(port: int, upgrades: bool = True) -> Iterator[Send]:
+    """Without `upgrades`, it stays on polling, as the app does if its WebSocket is refused."""
+    from umilegs.sim2real.simulation.phone_app import PhoneApp
 
-    events, updates = asyncio.new_event_loop(), asyncio.Queue[str | None]()
-
-    async def stream() -> None:
-        async with aiohttp.ClientSession() as session:
-            client = socketio.AsyncClient(reconnection=False, handle_sigint=False, http_session=session)
-            while update := await updates.get():
-                try:
-                    await client.emit("update", update)
-                except socketio.exceptions.SocketIOError:
-                    with contextlib.suppress(socketio.exceptions.SocketIOError):
-                        await client.connect(f"http://{HOST}:{port}")
-                    await asyncio.sleep(0 if client.connected else 0.2)
-                    if None in [updates.get_nowait() for _ in range(updates.qsize())]:
-                        break
-            await client.disconnect()
-
-    (thread := threading.Thread(target=events.run_until_complete, args=(stream(),), daemon=True)).start()
+    app, events = PhoneApp(f"{HOST}:{port}", upgrades), asyncio.new_event_loop()
+    running = events.create_task(app.run())
+    (thread := threading.Thread(target=events.run_until_complete, args=(asyncio.wait([running]),), daemon=True)).start()
     try:
-        yield lambda stamp_s, pose: events.call_soon_threadsafe(updates.put_nowait, iphone_update(stamp_s, pose))
+        yield lambda stamp_s, pose: events.call_soon_threadsafe(app.emit, iphone_update(stamp_s, pose))
     finally:
-        events.call_soon_threadsafe(updates.put_nowait, None)
-        thread.join(1)
+        events.call_soon_threadsafe(running.cancel)
+        thread.join()
+        events.close()
