@@ -160,7 +160,12 @@ def add_controller_commands(commands: Any) -> None:
 
 def add_robot_commands(commands: Any) -> None:
     run = add_command(
-        commands, "run", "Run the robot, or a simulated one.", extra="robot", fails="unless it ends lying down", **SIMULATING
+        commands,
+        "run",
+        "Run the robot, or a simulated one.",
+        extra="robot",
+        fails="unless it did what was asked, and ended lying down",
+        **SIMULATING,
     )
     run.usage = "%(prog)s (--sim | --interface NAME) [options]"
     source = run.add_argument_group("targets, if not from the keyboard or the sticks").add_mutually_exclusive_group()
@@ -182,6 +187,14 @@ def add_robot_commands(commands: Any) -> None:
         metavar="N",
         help="Simulated robots only: stand up, play N times, lie down.",
     )
+    first = run.add_argument_group("first runs. In the first three, go wiggles the joints, and the controller stays off")
+    part = first.add_mutually_exclusive_group()
+    part.add_argument("--legs-only", action="store_true", help="With the arm folded and switched off.")
+    part.add_argument("--arm-only", action="store_true", help="On a bench or the lying robot, whose legs are left alone.")
+    first.add_argument("--hoisted", action="store_true", help="With the feet off the ground.")
+    first.add_argument(
+        "--slow", action="store_true", help="Tight limits on speed, force and range. A recording is slowed to fit."
+    )
     run.add_argument("--key", type=Path, metavar="FILE", help="The robot.key from `umilegs keys`. Needed off loopback.")
     run.add_argument("--config", type=Path, metavar="FILE", help="TOML settings. Options override them.")
     run.add_argument("--log", type=Path, metavar="FILE", help="Where the run is recorded. [logs/DATE-TIME.mcap]")
@@ -195,6 +208,17 @@ def add_robot_commands(commands: Any) -> None:
     )
     add_episode(run)
     add_settings(run, RunSettings, "the robot")
+
+    listen = add_command(
+        commands, "listen", "Show live readings from every device, and move nothing.", extra="robot", fails="on a problem"
+    )
+    listen.usage = "%(prog)s --config FILE [options]"
+    listen.add_argument("--config", type=Path, metavar="FILE", help="The robot's settings for `run`. Options override them.")
+    listen.add_argument(
+        "--seconds", type=number(1.5, 1e5), default=15, metavar="S", help="A phone takes about 10 to connect. [15]"
+    )
+    add_controller(listen)
+    add_settings(listen, RunSettings, "the robot")
 
     served = add_command(
         commands, "sim-robot", "Serve a simulated robot over the real protocols, on loopback.", "sim_robot", "robot", **SIMULATING
@@ -216,9 +240,15 @@ def add_robot_commands(commands: Any) -> None:
         "Inject each fault into a simulated robot.",
         extra="sim",
         fails="unless all end safely",
-        cyclonedds="robot",
     )
-    drill.add_argument("--only", nargs="+", metavar="FAULT", help="Just these.")
+    which = drill.add_mutually_exclusive_group()
+    which.add_argument("--only", nargs="+", metavar="FAULT", help="Just these.")
+    which.add_argument(
+        "--random", type=whole_number(1, 10**6), metavar="N", help="Instead, N runs with random faults, motions and surroundings."
+    )
+    drill.add_argument(
+        "--first", type=whole_number(0, 10**6), default=0, metavar="N", help="The number of the first random run. [0]"
+    )
     for each in (run, served, drill):
         add_controller(each)
         add_seed(each)

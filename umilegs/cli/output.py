@@ -14,11 +14,15 @@ from umilegs.errors import UserError, printable
 from umilegs.files import write_atomically
 
 
-def print_table(rows: Sequence[Sequence[object]]) -> None:
+def as_table(rows: Sequence[Sequence[object]]) -> Table:
     table = Table(*map(str, rows[0]))
     for row in rows[1:]:
         table.add_row(*map(printable, row))
-    Console(markup=False, highlight=False, emoji=False).print(table)
+    return table
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    Console(markup=False, highlight=False, emoji=False).print(as_table(rows))
 
 
 def report_path(given: Path | None, about: Path) -> Path:

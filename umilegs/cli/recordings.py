@@ -6,10 +6,9 @@ import sys
 from pathlib import Path
 
 from umilegs.configs.reading import Reading
-from umilegs.errors import UserError, printable
+from umilegs.errors import printable
 from umilegs.trajectories.episode import Episode
-from umilegs.trajectories.findings import faults
-from umilegs.trajectories.readers import read_recording, read_sound, within_reach
+from umilegs.trajectories.readers import read_episode, read_sound, within_reach
 from umilegs.trajectories.recording import Recording
 
 
@@ -33,12 +32,6 @@ def motions_in(options: argparse.Namespace) -> list[Episode]:
 
 def chosen_episode(path: Path, options: argparse.Namespace) -> Episode:
     """The one that --episode names, with heights above the floor."""
-    recording = read_recording(path, reading_of(options))
-    if options.episode >= len(recording.episodes):
-        raise UserError(f"{path} has episodes 0 to {len(recording.episodes) - 1}. Pass one of those as --episode.")
+    episode, recording = read_episode(path, reading_of(options), options.episode)
     tell_notes(path, recording)
-    episode = recording.episodes[options.episode]
-    for _, severity, _, message in faults(episode):
-        if severity == "error":
-            raise UserError(f"{path}: {recording.name(options.episode)} {message}.")
     return episode.moved(None, (0, 0, options.surface_height))

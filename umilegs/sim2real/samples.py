@@ -10,6 +10,7 @@ from umilegs.configs.robot import ARM_JOINTS, LEG_JOINTS
 from umilegs.trajectories.episode import Floats
 
 DAMPING_KD = 5.0  # With no stiffness, the legs then fold in about a second
+USUAL_MOTOR_DELAY_S = 0.016
 Samples = NDArray[np.void]
 """Rows of LEG_SAMPLE or ARM_SAMPLE, oldest first. Their times are on the runtime's clock."""
 

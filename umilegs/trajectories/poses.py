@@ -35,11 +35,14 @@ def heading_of(base_pose: Floats) -> float:
     return float(np.arctan2(base_pose[1, 0], base_pose[0, 0]))
 
 
-def tool_heading_of(tool_quat_w: Floats) -> float:
+def pointing_heading(tool_poses: Floats) -> Floats:
     """The direction that the tool is held from, even if it points straight down."""
-    to_world = rotation(np.array(tool_quat_w)).as_matrix()
-    ahead = to_world[:2, 2] + to_world[2, 2] * to_world[:2, 1]
-    return float(np.arctan2(ahead[1], ahead[0]))
+    ahead = tool_poses[..., :2, 2] + tool_poses[..., 2, 2, None] * tool_poses[..., :2, 1]
+    return np.asarray(np.arctan2(ahead[..., 1], ahead[..., 0]))
+
+
+def tool_heading_of(tool_quat_w: Floats) -> float:
+    return float(pointing_heading(rotation(np.array(tool_quat_w)).as_matrix()))
 
 
 def is_rigid(matrix: Floats) -> bool:

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from umilegs.configs.reading import METRES, Reading
 from umilegs.errors import UserError
 from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, Episode, rotation, with_continuous_sign, wxyz
-from umilegs.trajectories.findings import findings_in
+from umilegs.trajectories.findings import faults, findings_in
 from umilegs.trajectories.formats.archive import Archive
 from umilegs.trajectories.formats.phone import Y_UP_TO_WORLD
 from umilegs.trajectories.recording import Recording, blaming, require_frames
@@ -149,3 +149,14 @@ def split_held_out(episodes: list[Episode], seed: int) -> tuple[list[Episode], l
     count = max(1, len(episodes) // 5) if len(episodes) > 1 else 0
     held_out = set(np.random.default_rng(seed).permutation(len(episodes))[:count])
     return [e for i, e in enumerate(episodes) if i not in held_out], [e for i, e in enumerate(episodes) if i in held_out]
+
+
+def read_episode(path: Path, reading: Reading = AS_STORED, number: int = 0) -> tuple[Episode, Recording]:
+    """One episode, which must have no errors whatever the others have, and the recording that it is from."""
+    recording = read_recording(path, reading)
+    if number >= len(recording.episodes):
+        raise UserError(f"{path} has episodes 0 to {len(recording.episodes) - 1}. Pass one of those as --episode.")
+    for _, severity, _, message in faults(recording.episodes[number]):
+        if severity == "error":
+            raise UserError(f"{path}: {recording.name(number)} {message}.")
+    return recording.episodes[number], recording

@@ -85,6 +85,7 @@ class Controller:
         self.path, self.description, self._session = path, description, session
         self.joint_names, self.rate_hz = description.joint_names, description.rate_hz
         self.kp, self.kd, self.default_pose = (np.array(x) for x in (description.kp, description.kd, description.default_pose))
+        self.lying_pose = np.array([description.robot.config.lying_pose[name] for name in self.joint_names])
         self.is_imported = IMPORTED in description.training.settings
         self._preview_s = np.array(description.preview_s)
         self._shapes = {argument.name: tuple(argument.shape) for argument in session.get_inputs()}

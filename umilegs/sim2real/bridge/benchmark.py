@@ -35,7 +35,7 @@ def round_trips_s(seconds: float) -> list[float]:
     (server := context.Process(target=serve_nothing, args=(theirs,), daemon=True)).start()
     noise = np.random.default_rng(0).normal(size=(224, 224, 3))
     picture = (128 + 400 * gaussian_filter(noise, (3, 3, 0)) + 3 * noise).clip(0, 255).astype(np.uint8)
-    bridge = Bridge(ours.recv(), None, BridgeSettings(rate_hz=1 / PERIOD_S), camera := Camera(0))
+    bridge = Bridge(ours.recv(), None, BridgeSettings(rate_hz=1 / PERIOD_S), camera := Camera(0, has_noise=False))
     bridge.needs, now_s, finish_s = NEEDS, 0.0, time.perf_counter() + seconds
     bridge.begin(now_s, plan := Plan(now_s, pose_w, 0, SafetySettings()), tool := History(now_s, pose_w, 0))
     while (started_s := time.perf_counter()) < finish_s:

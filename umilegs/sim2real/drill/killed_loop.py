@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 
 from umilegs.configs.robot import ARM, LEGS
-from umilegs.sim2real.drill.faults import Outcome
+from umilegs.sim2real.drill.fixed import Outcome
+from umilegs.sim2real.drivers.ddsc import find_library
 from umilegs.sim2real.runtime.pilot import State
 from umilegs.sim2real.simulation.localiser import MARKERS, SIMULATED_CALIBRATION, SimulatedLocaliser
 from umilegs.sim2real.simulation.senders import free_port
@@ -17,6 +18,7 @@ from umilegs.sim2real.simulation.served import ServedRobot
 from umilegs.sim2real.simulation.world import lying_robot
 from umilegs.wbc.loading import Controller
 
+FAULTS = ("loop-killed", "loop-hung")
 STARTING_S, DAMPED_WITHIN_S, STANDING_M = 60.0, 0.5, 0.26
 
 
@@ -28,6 +30,9 @@ def serve_until(served: ServedRobot, is_done: Callable[[], object], seconds: flo
 
 
 def drilled(name: str, controller: Controller, seed: int) -> Outcome:
+    repeat = f"--only {name} --seed {seed}"
+    if not find_library():
+        return Outcome(name, State.DAMPED, "not run", "", None, False, ["it needs Cyclone DDS 0.10"], repeat)
     robot = lying_robot(controller.description.robot, controller.joint_names, SIMULATED_CALIBRATION, seed)
     domain = random.randrange(20, 100)
     port = free_port()
@@ -66,6 +71,5 @@ def drilled(name: str, controller: Controller, seed: int) -> Outcome:
     ]
     problems += ["it was damped too late"] * (not is_damped and not problems)
     state = "stiff" if stiffness.any() else State.DAMPED
-    return Outcome(
-        name, State.DAMPED, state, "the watchdog damped the legs, and the arm's process the arm", after_s, not problems, problems
-    )
+    reason = "the watchdog damped the legs, and the arm's process the arm"
+    return Outcome(name, State.DAMPED, state, reason, after_s, not problems, problems, repeat)

@@ -1,32 +1,35 @@
-"""The real loop and bridge on a simulated robot in lock-step, walking under a policy's orders."""
+"""The real loop on a simulated robot in lock-step, under a judge."""
 
 import contextlib
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
+import mujoco
 import numpy as np
 
 from umilegs.configs.robot import TICK_S
-from umilegs.configs.runtime import LocaliserSettings, RunSettings
+from umilegs.configs.runtime import Calibration, LocaliserSettings, RunSettings
+from umilegs.envs.robot_files import spec_of
 from umilegs.sim2real.bridge.client import Bridge
 from umilegs.sim2real.bridge.keys import read_keys, write_keys
 from umilegs.sim2real.bridge.replay_policy import ReplayPolicy
 from umilegs.sim2real.bridge.server import PolicyServer
+from umilegs.sim2real.drill.judge import Judge
 from umilegs.sim2real.runtime.logbook import Logbook
-from umilegs.sim2real.runtime.loop import Loop
-from umilegs.sim2real.runtime.operator import Operator, Press
-from umilegs.sim2real.runtime.pilot import SLACK, Pilot, State
+from umilegs.sim2real.runtime.operator import Press
+from umilegs.sim2real.runtime.pilot import State
 from umilegs.sim2real.simulation.localiser import SIMULATED_CALIBRATION
 from umilegs.sim2real.simulation.relay import Relay
-from umilegs.sim2real.simulation.world import World, lying_robot
+from umilegs.sim2real.simulation.world import lock_step_loop
 from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, SCORED_FROM_S, Episode
 from umilegs.trajectories.formats.run_log import Header
 from umilegs.wbc.loading import Controller
 
-ANY_PORT, SETTINGS = "tcp://127.0.0.1:0", RunSettings(localiser=LocaliserSettings(kind="iphone"))
-LOW_BASE_M = 0.2
+ANY_PORT, NETWORK_S = "tcp://127.0.0.1:0", (0.02, 0.04)
 
 
 def stroll() -> Episode:
@@ -37,44 +40,70 @@ def stroll() -> Episode:
 
 
 class Scenario(contextlib.ExitStack):
-    def __init__(self, controller: Controller, seed: int) -> None:
+    """It starts lying down, with no source of targets."""
+
+    def __init__(
+        self,
+        controller: Controller,
+        seed: int,
+        localiser: Literal["iphone", "mocap"] = "iphone",
+        edit: Callable[[mujoco.MjSpec], object] = lambda _: None,
+        truth: Calibration = SIMULATED_CALIBRATION,
+    ) -> None:
         super().__init__()
-        self.robot = lying_robot(controller.description.robot, controller.joint_names, SIMULATED_CALIBRATION, seed)
-        self.world, self.folder = World(self.robot, "iphone"), Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self.server: PolicyServer | None = self.serve(ANY_PORT)
-        self.server_address = self.server.address
-        self.relay = self.enter_context(Relay(ANY_PORT, self.server_address, self.robot.rng, (0.02, 0.04)))
-        self.pilot = Pilot(controller, SETTINGS, SIMULATED_CALIBRATION, None)
-        self.connect(self.relay.address)
+        self.settings = RunSettings(localiser=LocaliserSettings(kind=localiser))
+        edit(spec := spec_of(controller.description.robot))
+        self.world, self.loop = lock_step_loop(controller, self.settings, seed, spec.compile(), truth=truth)
+        self.robot, self.pilot, self.rng = self.world.robot, self.loop.pilot, np.random.default_rng([seed, 1])
+        self.judge, self.tool_path_w = Judge(self.robot), list[np.ndarray]()
+        self.world.onlookers += [self.judge.watch, lambda: self.tool_path_w.append(self.robot.tool.xpos.copy())]
+        self.before_tick: list[Callable[[], object]] = []
+        self.server: PolicyServer | None = None
+
+    def later(self, seconds: float, act: Callable[[], object]) -> None:
+        due_s = self.robot.time_s + seconds
+
+        def when_due() -> None:
+            if self.robot.time_s >= due_s - 1e-6:
+                self.before_tick.remove(when_due)
+                act()
+
+        self.before_tick.append(when_due)
+
+    def keep_log(self) -> None:
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.log_file = (self.folder / "drill.mcap").open("wb")
-        self.logbook = Logbook(self.log_file, Header.of(controller, SETTINGS, SIMULATED_CALIBRATION), 0)
+        self.logbook = Logbook(self.log_file, Header.of(self.pilot.controller, self.settings, SIMULATED_CALIBRATION), 0)
+        self.loop.logbook = self.logbook
         self.callback(self.logbook.close)
-        self.loop = Loop(self.world.rig(), self.pilot, Operator(), self.logbook, lambda _: None).__enter__()
-        self.collisions: set[str] = set()
-        self.tool_path_w: list[np.ndarray] = []
 
-    def serve(self, address: str, key: Path | None = None) -> PolicyServer:
-        return self.enter_context(PolicyServer(ReplayPolicy(stroll()), address=address, key=key))
+    def serve_policy(self, motion: Episode, addresses: tuple[str, str] = (ANY_PORT, ANY_PORT)) -> None:
+        """Through a relay that stands for the network."""
+        self.policy = ReplayPolicy(motion)
+        self.server_address = self._serve(addresses[0])
+        self.relay = self.enter_context(Relay(addresses[1], self.server_address, self.rng, NETWORK_S))
+        self._connect(self.relay.address)
 
-    def connect(self, address: str, key: Path | None = None) -> None:
-        self.pilot.source = self.bridge = Bridge(address, read_keys(key, "robot"), SETTINGS.bridge, None)
+    def _serve(self, address: str, key: Path | None = None) -> str:
+        self.server = self.enter_context(PolicyServer(self.policy, address=address, key=key))
+        return self.server.address
+
+    def _connect(self, address: str, key: Path | None = None) -> None:
+        self.pilot.source = self.bridge = Bridge(address, read_keys(key, "robot"), self.settings.bridge, None)
         self.callback(self.bridge.close)
 
-    def run(self, seconds: float, until: State | None = None) -> None:
-        for _ in range(round(seconds / TICK_S)):
-            if self.pilot.state is until:
-                return
+    def run(self, seconds: float, until: State | Callable[[], object] | None = None) -> None:
+        end_s = self.robot.time_s + seconds
+        while self.robot.time_s < end_s - 1e-6 and not (until() if callable(until) else self.pilot.state is until):
+            for act in list(self.before_tick):
+                act()
             self.loop.tick()
-            self.relay.pump(self.robot.time_s)
+            if isinstance(self.pilot.source, Bridge):
+                self.relay.pump(self.robot.time_s)
             if self.server:
                 self.server.answer(0)
-            self.tool_path_w.append(self.robot.tool.xpos.copy())
-            collision = self.robot.collision()
-            is_resting = collision and collision.endswith("floor") and self.robot.data.qpos[2] < LOW_BASE_M
-            if collision and not (is_resting or self.pilot.state in SLACK):
-                self.collisions.add(collision)
 
-    def press(self, press: Press, seconds: float, until: State | None = None) -> None:
+    def press(self, press: Press, seconds: float, until: State | Callable[[], object] | None = None) -> None:
         self.loop.presses.append(press)
         self.run(TICK_S)
         self.run(seconds, until)
@@ -93,7 +122,7 @@ class Scenario(contextlib.ExitStack):
         self.kill_server()
         self.run(4, State.HOLDING)
         self.run(0.5)
-        self.server = self.serve(self.server_address)
+        self._serve(self.server_address)
         time.sleep(0.3)  # ZeroMQ reconnects by the wall clock
         self.press(Press.GO, 0)
 
@@ -103,8 +132,7 @@ class Scenario(contextlib.ExitStack):
             write_keys(self.folder / pair)
         self.press(Press.HOLD, 0.5)
         self.kill_server()
-        self.server = self.serve(ANY_PORT, self.folder / "ours/policy.key")
-        self.connect(self.server.address, self.folder / "theirs/robot.key")
+        self._connect(self._serve(ANY_PORT, self.folder / "ours/policy.key"), self.folder / "theirs/robot.key")
         ours = read_keys(self.folder / "ours/robot.key", "robot")
         assert self.bridge.keys and ours
         self.bridge.keys.peer = ours.peer

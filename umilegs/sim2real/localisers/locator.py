@@ -8,11 +8,13 @@ from scipy.spatial.transform import Rotation
 from umilegs.configs.runtime import Mount, SafetySettings
 from umilegs.errors import UserError
 from umilegs.sim2real.localisers.feed import Fix
+from umilegs.sim2real.localisers.mount_check import MountCheck
 from umilegs.trajectories.episode import Floats, rotation
 from umilegs.trajectories.formats.phone import Y_UP_TO_WORLD
 from umilegs.trajectories.poses import angle_between, as_matrix, as_row, from_row, heading_of, turn_of
 
 ANCHORING_FIXES = 20
+HEIGHT_DEADBAND_M, HEIGHT_CORRECTION_S = 0.003, 1.0  # Feet sink in by a few millimetres, and a phone's height drifts
 MOST_TILT_MISMATCH_RAD, MOST_TURN_JUMP_RAD = np.radians(8), 0.35
 
 
@@ -25,8 +27,25 @@ class Locator:
         self.to_world, self.base_pose_w = np.eye(4), np.zeros(7)
         self.heard_s = -np.inf
         """When the last believed pose arrived. It was true `latency_s` earlier."""
-        self.problem = "is silent"
+        self.feed_problem, self._jump = "", ""
+        self.is_trusted, self.mount_check = True, MountCheck()
         self._recent: deque[Fix] = deque(maxlen=ANCHORING_FIXES)
+        self._miss_w = np.zeros(3)
+
+    @property
+    def problem(self) -> str:
+        return self._jump or self.feed_problem or "is silent"
+
+    def age_s(self, now_s: float) -> float:
+        """Of the newest pose, believed or not."""
+        return now_s - self._recent[-1].time_s + self.latency_s if self._recent else np.inf
+
+    def compare(self, now_s: float, height_m: float, up_b: Floats, fix: Fix | None) -> None:
+        """With what the robot feels of itself, while its joints move it."""
+        self.mount_check.felt.append((now_s, height_m, *up_b[:2]))
+        if fix:
+            base = self.upright @ from_row(fix.pose) @ self.base_in_marker
+            self.mount_check.seen.append((fix.time_s, base[2, 3], *base[2, :2]))
 
     def note(self, fix: Fix) -> None:
         self._recent.append(fix)
@@ -36,7 +55,7 @@ class Locator:
         if self.mount is None:
             raise UserError("the rigid body's mount is unknown. Run with --wiggle, then `umilegs calibrate` on that log")
         if len(self._recent) < ANCHORING_FIXES or now_s - self._recent[0].time_s > 1 + self.limits.pose_timeout_s:
-            raise UserError("the localiser is silent or not tracking. Check it, and --localiser.peer")
+            raise UserError(f"the localiser {self.feed_problem or 'is silent or not tracking. Check it, and --localiser.peer'}")
         poses = self.upright @ from_row([fix.pose for fix in self._recent]) @ self.base_in_marker
         base = as_matrix(np.median(poses[:, :3, 3], 0), turn_of(poses).mean())
         mismatch_rad = np.arccos(np.clip(base[2, :3] @ rotation(imu_quat).as_matrix()[2], -1, 1))
@@ -47,13 +66,22 @@ class Locator:
             )
         from_floor = np.linalg.inv(as_matrix(base[:3, 3] - (0, 0, base_height_m), Rotation.from_euler("z", heading_of(base))))
         self.to_world, self.base_pose_w = from_floor @ self.upright, as_row(from_floor @ base)
-        self.heard_s, self.problem = self._recent[-1].time_s, "is silent"
+        self.heard_s, self._jump, self._miss_w, self.is_trusted = self._recent[-1].time_s, "", np.zeros(3), True
 
-    def follow(self, fix: Fix, estimated_then_w: Floats, base_height_m: float) -> None:
-        """Small jumps are the estimator's to absorb. Following a large one would walk the robot across the room."""
+    def follow(self, fix: Fix, estimated_then_w: Floats, height_then_m: float, is_estimate_doubtful: bool) -> None:
+        """Small jumps are the estimator's to absorb. Following a large one would walk the robot across the room.
+
+        After a gap in the sensors it is the estimate that is wrong, so poses need only follow on from each other.
+        """
         pose_w = as_row(self.to_world @ from_row(fix.pose) @ self.base_in_marker)
-        jump_m = max(float(np.linalg.norm(pose_w[:3] - estimated_then_w[:3])), abs(pose_w[2] - base_height_m))
-        if jump_m > self.limits.pose_jump_m or angle_between(pose_w[3:], estimated_then_w[3:]) > MOST_TURN_JUMP_RAD:
-            self.problem = f"jumped by {jump_m:.2f} m and {np.degrees(angle_between(pose_w[3:], estimated_then_w[3:])):.0f} deg"
-        elif fix.time_s > self.heard_s:
-            self.base_pose_w, self.heard_s, self.problem = pose_w, fix.time_s, "is silent"
+        miss_w, turn_rad = pose_w[:3] - estimated_then_w[:3], angle_between(pose_w[3:], estimated_then_w[3:])
+        jump_m = max(float(np.linalg.norm(miss_w - self._miss_w)), abs(pose_w[2] - height_then_m))
+        if jump_m > self.limits.pose_jump_m or turn_rad > MOST_TURN_JUMP_RAD:
+            self._jump = f"jumped by {jump_m:.2f} m and {np.degrees(turn_rad):.0f} deg"
+        elif fix.time_s > self.heard_s and self.is_trusted:
+            too_high_m = pose_w[2] - height_then_m
+            too_high_m -= np.clip(too_high_m, -HEIGHT_DEADBAND_M, HEIGHT_DEADBAND_M)
+            self.to_world[2, 3] -= too_high_m * min(fix.time_s - self.heard_s, 0.1) / HEIGHT_CORRECTION_S
+            self.base_pose_w, self.heard_s, self._jump = pose_w, fix.time_s, ""
+            if is_estimate_doubtful or np.linalg.norm(miss_w) < np.linalg.norm(self._miss_w):
+                self._miss_w = miss_w

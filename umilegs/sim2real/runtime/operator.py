@@ -32,6 +32,7 @@ BIT = {name: 1 << number for number, name in enumerate(REMOTE_KEYS)}
 # The first four are UMI on Legs', so that habits carry over.
 ON_REMOTE = {"L1": Press.STOP, "R1": Press.STAND, "L2": Press.GO, "R2": Press.HOLD, "A": Press.LIE, "X": Press.TAKE_OVER}
 ON_KEYBOARD = dict(zip(" ughltx", Press, strict=True))
+REPEAT_DELAY_S, REPEAT_PERIOD_S = 1.0, 0.2  # The longest that a held key waits before its first repeat, and between later ones
 
 # Forward, left, up, roll, pitch up, yaw left, and opening.
 NUDGE_KEYS = list(zip("warciqo", "sdfzkep", strict=True))
@@ -49,13 +50,25 @@ class Operator:
     def __init__(self, typed: Callable[[], str] = str) -> None:
         self.typed = typed
         self._held = 0xFFFF  # A key that is down at the start is no press
+        self._go_s, self._is_go_pending = -np.inf, False
 
-    def wishes(self, legs: Samples) -> Wishes:
+    def _typed_go(self, now_s: float, count: int) -> bool:
+        """A terminal reports no release, only repeats. So a go soon after another counts once no repeat has followed it."""
+        quiet_s = now_s - self._go_s
+        if count:
+            self._go_s, self._is_go_pending = now_s, count == 1 and REPEAT_PERIOD_S < quiet_s <= REPEAT_DELAY_S
+            return quiet_s > REPEAT_DELAY_S
+        is_due = self._is_go_pending and quiet_s > REPEAT_PERIOD_S
+        self._is_go_pending &= not is_due
+        return is_due
+
+    def wishes(self, now_s: float, legs: Samples) -> Wishes:
         text, wishes = self.typed(), Wishes()
         for keys in legs["keys"].tolist():
             pressed, self._held = keys & ~self._held | keys & BIT["L1"], keys  # Stop counts whenever it is down
             wishes.presses += [press for name, press in ON_REMOTE.items() if pressed & BIT[name]]
-        wishes.presses += [ON_KEYBOARD[key] for key in text if key in ON_KEYBOARD]
+        wishes.presses += [ON_KEYBOARD[key] for key in text if ON_KEYBOARD.get(key, Press.GO) is not Press.GO]
+        wishes.presses += [Press.GO] * self._typed_go(now_s, text.count("g"))
         if text:
             wishes.nudge += NUDGE_PER_KEY * [text.count(more) - text.count(less) for more, less in NUDGE_KEYS]
         if len(legs):
@@ -75,10 +88,13 @@ def keyboard() -> Iterator[Callable[[], str]]:
     number = sys.stdin.fileno()
 
     def typed() -> str:
-        return os.read(number, 4096).decode("latin1") if select.select([number], [], [], 0)[0] else ""
+        with contextlib.suppress(OSError):  # The terminal has hung up
+            return os.read(number, 4096).decode("latin1") if select.select([number], [], [], 0)[0] else ""
+        return ""
 
     with contextlib.ExitStack() as stack:
         if sys.stdin.isatty():
+            stack.enter_context(contextlib.suppress(termios.error))
             stack.callback(termios.tcsetattr, number, termios.TCSAFLUSH, termios.tcgetattr(number))
             tty.setcbreak(number)
         yield typed

@@ -1,14 +1,12 @@
 """The robot's states, and what moves it between them. It does no input or output, so any clock can drive it."""
 
-import contextlib
 from collections import deque
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Any
 
 import numpy as np
 
-from umilegs.configs.robot import JOINTS, LEGS
+from umilegs.configs.robot import JOINTS, LEGS, TICK_S
 from umilegs.configs.runtime import Calibration, RunSettings
 from umilegs.errors import UserError
 from umilegs.sim2real.localisers.feed import Fix
@@ -16,11 +14,15 @@ from umilegs.sim2real.localisers.locator import Locator
 from umilegs.sim2real.runtime import postures
 from umilegs.sim2real.runtime.operator import Press, Wishes
 from umilegs.sim2real.runtime.plan import History, Plan
-from umilegs.sim2real.runtime.safety import Guard, is_finite
+from umilegs.sim2real.runtime.proprioception import Proprioception, sound
+from umilegs.sim2real.runtime.reach import reach_of
+from umilegs.sim2real.runtime.rehearsal import WHOLE_ROBOT, Rehearsal
+from umilegs.sim2real.runtime.safety import Guard
 from umilegs.sim2real.runtime.sources import FINISHED, Source, Teleoperation
-from umilegs.sim2real.samples import DAMPING_KD, Command, Samples, body_readings
-from umilegs.trajectories.episode import OPEN_WIDTH_M
-from umilegs.trajectories.poses import as_row
+from umilegs.sim2real.runtime.tracker import Tracker
+from umilegs.sim2real.runtime.vitals import LOST_TO_HOLD, LOST_TO_LIE, Vitals
+from umilegs.sim2real.samples import DAMPING_KD, Command, Samples
+from umilegs.trajectories.episode import OPEN_WIDTH_M, Floats
 from umilegs.wbc.loading import USUAL_STANCE, Controller, Stance
 
 
@@ -41,18 +43,15 @@ SLACK = (State.LYING, State.DAMPED)
 FOLLOWING = (State.TRACKING, State.TAKEN_OVER)
 CONTROLLED = (State.HOLDING, *FOLLOWING, State.SETTLING)
 STILL_RAD_S, STILL_FOR_S, LONGEST_SETTLING_S = 1.5, 0.3, 2.5
-FOLDED_WITHIN_RAD = 0.7
-UNROCKING_S = 2.0  # Any quicker, and the stiff-legged body rocks
-STARTED = "the controller is on"
+STIFFENING_S, DRIFTING_S = 0.4, 1.5
+STARTED, ASKED = "the controller is on", "the operator asked"
+NO_FAULTS = ("", STARTED, ASKED, FINISHED)
 
 
 class Pilot:
     """`source` None is teleoperation. `tell` gets each change of state and each refusal, as a line."""
 
-    # These exist once the controller is on.
-    plan: Plan
-    base: History
-    tool: History
+    tracker: Tracker  # Once the controller is on
 
     def __init__(
         self,
@@ -62,32 +61,46 @@ class Pilot:
         source: Source | None,
         stance: Stance = USUAL_STANCE,
         wiggles: bool = False,
+        rehearsal: Rehearsal = WHOLE_ROBOT,
     ) -> None:
-        self.controller = controller
-        self.source = source
-        self.stance = stance
-        self.wiggles = wiggles
-        self.limits = settings.safety
+        self.controller, self.calibration, self.source, self.stance = controller, calibration, source, stance
+        self.wiggles, self.rehearsal, self.limits = wiggles or rehearsal != WHOLE_ROBOT, rehearsal, settings.safety
         self.tell: Callable[[str], None] = print
-        kind, lying = settings.localiser.kind, controller.description.robot.config.lying_pose
+        kind = settings.localiser.kind
         self.locator = Locator(getattr(calibration, kind), "y" if kind == "iphone" else settings.localiser.up, self.limits)
         self.guard = Guard(controller.description, self.limits)
-        self.lying_pose = np.array([lying[n] for n in controller.joint_names])
+        self.poser = postures.Poser(controller, rehearsal, self.limits.force_n)
+        self.reach = reach_of(controller.description)
         self.gripper_lead_s = calibration.gripper_delay_ms / 1000 * settings.bridge.latency_matching
         self.slack_kd = controller.kd.copy()
         self.slack_kd[LEGS] = DAMPING_KD
         self.state, self.reason, self.since_s, self.now_s = State.LYING, "", 0.0, 0.0
-        self.command = Command(self.lying_pose, np.zeros(JOINTS), self.slack_kd, OPEN_WIDTH_M)
-        self.readings: dict[str, Any] = {}
-        self._then_lie = False
+        self.fault = ""
+        """Why the robot has not done what it was last asked to, if it has not."""
+        self.is_stranded = False
+        """It should lie down and cannot, so it stands until the operator has cleared the way."""
+        self.command = Command(controller.lying_pose, np.zeros(JOINTS), self.slack_kd, OPEN_WIDTH_M)
+        self._then_lie = self._may_land_on_arm = self._is_caught = False
+        self._stepping_s = -np.inf
+        self._held_arm: Floats | None = None
         self._heights_m: deque[float] = deque(maxlen=20)
 
+    @property
+    def plan(self) -> Plan:
+        return self.tracker.plan
+
+    @property
+    def tool(self) -> History:
+        return self.tracker.tool
+
     def start(self, legs: Samples, arm: Samples) -> None:
-        self.legs, self.arm = legs, arm
-        self.now_s = self.since_s = float(legs["time_s"][-1])
+        self.now_s = self.since_s = self._stepped_s = float(legs["time_s"][-1])
+        self.body = Proprioception(self.controller.description, self.calibration, legs, arm)
+        self.vitals = Vitals(self.controller.description, self.limits, self.rehearsal, self.now_s)
 
     def _enter(self, state: State, reason: str = "") -> None:
         self.state, self.reason, self.since_s = state, reason, self.now_s
+        self.fault = self.fault if reason in NO_FAULTS else self.fault or reason
         self.tell(f"{state}: {reason}" if reason else state)
 
     def damp(self, reason: str) -> None:
@@ -100,113 +113,182 @@ class Pilot:
         if self.state in FOLLOWING:
             self.plan.brake(self.now_s)
             self._enter(State.HOLDING, reason)
+        elif self.state is State.HOLDING and self.reason in NO_FAULTS and reason not in NO_FAULTS:
+            self._enter(State.HOLDING, reason)
 
     def wind_down(self, reason: str, lie: bool = True) -> None:
         """The controller first brings the feet to rest. Then the joints go to the standing pose, or on to the floor."""
-        if self.state in (*SLACK, State.LOWERING) or (self.state is State.SETTLING and (self._then_lie or not lie)):
+        is_under_way = self.state is State.LOWERING or (self.state is State.SETTLING and (self._then_lie or not lie))
+        if self.state in SLACK or is_under_way or self.is_stranded:
             return
         self._then_lie = lie
         if self.state in CONTROLLED:
             self.plan.brake(self.now_s)
-            self._moving_s = self.now_s
             self._enter(State.SETTLING, reason)
-        elif lie or self.state is not State.STANDING:
+        elif lie or self.state is not State.STANDING or self.reason in NO_FAULTS:
+            self._leave_to_joints(reason)
+
+    def abandon_controller(self, reason: str) -> None:
+        """Lies down at once, without it."""
+        if self.state in CONTROLLED:
+            self._then_lie = True
             self._leave_to_joints(reason)
 
     def _leave_to_joints(self, reason: str) -> None:
-        commanded, standing = self.command.targets, self.controller.default_pose
+        commanded, arm_trouble = self.command.targets, self.vitals.arm_trouble()
         if not self._then_lie:
-            self.move = postures.Move(self.now_s, [commanded, postures.mixed(standing, commanded)], UNROCKING_S)
-        elif self.state is State.RISING and abs(commanded - self.lying_pose)[LEGS].max() < FOLDED_WITHIN_RAD:
-            self.move = postures.Move(self.now_s, [commanded, self.lying_pose])
+            self.poser.stand(commanded)
+            self._enter(State.STANDING, reason)
+        elif arm_trouble and not self._may_land_on_arm and self.guard.would_land_on_arm(self.body):
+            cause = arm_trouble if reason in (*NO_FAULTS, arm_trouble) else f"{reason}, and {arm_trouble}"
+            self._strand(f"{cause}. Lying down would press the arm into the floor: cut its power, then press lie down")
         else:
-            self.move = postures.lowering(self.now_s, commanded, self.lying_pose, standing)
-        self._enter(State.LOWERING if self._then_lie else State.STANDING, reason)
+            (self.poser.lower_legs if arm_trouble else self.poser.lower)(commanded)
+            self._enter(State.LOWERING, reason)
+
+    def _strand(self, reason: str) -> None:
+        self.is_stranded, self._may_land_on_arm = True, False
+        self.poser.stand(self.command.targets)
+        self._enter(State.STANDING, reason)
 
     def step(self, now_s: float, legs: Samples, arm: Samples, fix: Fix | None, wishes: Wishes) -> Command:
         """The samples are those since the last step, and may be none."""
-        self.now_s = now_s
+        self.now_s, elapsed_s, self._stepped_s = now_s, now_s - self._stepped_s, now_s
         if Press.STOP in wishes.presses:
             self.damp("the operator pressed stop")
-        if not (is_finite(legs) and is_finite(arm)):
-            self.damp("a sensor gave a number that is not finite")
-            return self.command
-        self.legs, self.arm = legs if len(legs) else self.legs, arm if len(arm) else self.arm
-        self.readings = readings = body_readings(self.legs, self.arm)
-        if fix:
-            self.locator.note(fix)
-            if self.state in CONTROLLED:
-                (then_w,), _ = self.base.at([fix.time_s - self.locator.latency_s])
-                self.locator.follow(fix, then_w, self.controller.base_from_feet_w[2])
-        self._protect()
+        self._sense(legs, arm, fix)
+        if self.state not in SLACK:
+            self._protect()
         for press in wishes.presses:
             try:
                 self._obey(press)
             except UserError as refusal:
+                self.fault = self.fault or str(refusal)
                 self.tell(f"will not {press}: {refusal}")
-        command = self._track() if self.state in CONTROLLED else self._pose()
-        if self._arm_trouble():  # Should it wake, it stays where it is
-            command.targets = postures.mixed(command.targets, readings["joint_pos"])
-        self.command = self.guard.limited(command, readings["joint_pos"], readings["joint_vel"])
+        command = self._track() if self.state in CONTROLLED else self._pose(elapsed_s)
+        if not self.vitals.arm_trouble():
+            self._held_arm = None
+        elif self._held_arm is None:  # What is left of it stays where it is, and so does all of it should it wake
+            self._held_arm = self.body.joint_pos + self.body.gravity_torque / self.controller.kp
+        if self._held_arm is not None:
+            command.targets = postures.mixed(command.targets, self._held_arm)
+        elif self.state not in SLACK and self.vitals.can_feel_arm and self.rehearsal.has_arm:
+            command = self.guard.cleared(command, self.body)
+        self.command = self.guard.limited(command, self.body.joint_pos, self.body.joint_vel, self.body.is_fresh)
         return self.command
 
-    def _emergency(self) -> str | None:
-        if self.now_s - self.legs["time_s"][-1] > self.limits.state_timeout_s:
-            return "the legs' state has stopped coming"
-        return self.guard.emergency(*(self.readings[name] for name in ("imu_quat", "joint_pos", "joint_vel")))
-
-    def _arm_trouble(self) -> str | None:
-        return "the arm does not answer" if self.now_s - self.arm["time_s"][-1] > self.limits.state_timeout_s else None
+    def _sense(self, legs: Samples, arm: Samples, fix: Fix | None) -> None:
+        sound_legs, sound_arm = sound(legs), sound(arm)
+        if len(sound_legs) < len(legs):
+            self.vitals.legs_problem = "holds numbers that cannot be real"
+        if len(sound_arm) < len(arm):
+            self.vitals.arm_problem = "gives numbers that cannot be real"
+        self.body.update(sound_legs, sound_arm, self.command)
+        self.vitals.update(self.now_s, self.body, self.state in SLACK)
+        if self.state in (State.RISING, State.STANDING) and not self.poser.is_over and self.body.is_fresh:
+            self.locator.compare(self.now_s, self.body.height_m, self.body.up_b, fix)
+        if fix:
+            self.locator.note(fix)
+            if self.state in CONTROLLED:
+                self.tracker.locate(fix)
 
     def _blindness(self, most_s: float) -> str | None:
         is_blind = self.state in CONTROLLED and self.now_s - self.locator.heard_s > most_s
         return f"the localiser {self.locator.problem}" if is_blind else None
 
+    def _reason_to_damp(self) -> str | None:
+        return self.guard.emergency(self.body.imu_quat, self.body.joint_pos, self.body.joint_vel)
+
+    def _reason_to_catch(self) -> str | None:
+        if self.state in CONTROLLED and (reason := self.tracker.toppling()):
+            return reason
+        if self.state in CONTROLLED and self.now_s - self._stepping_s < STILL_FOR_S and (reason := self.vitals.silent_legs()):
+            return reason
+        return self.vitals.dead_leg()
+
+    def _reason_to_lie(self) -> str | None:
+        vitals = self.vitals
+        return (
+            self.guard.exhaustion(self.now_s, self.body.legs[-1])
+            or vitals.silent_legs()
+            or vitals.absent_remote()
+            or vitals.overload(LOST_TO_LIE)
+            or self._blindness(self.limits.blind_s)
+        )
+
+    def _reason_to_hold(self) -> str | None:
+        reason = self._blindness(self.limits.pose_timeout_s) or self.vitals.overload(LOST_TO_HOLD)
+        return reason or (self.tracker.unsteadiness() if self.state in CONTROLLED else None)
+
     def _protect(self) -> None:
-        tired = self.guard.exhaustion(self.now_s, self.legs[-1])
-        if self.state in SLACK:
-            return
-        if reason := self._emergency():
+        """The gentlest stop that still works: hold, stand stiff, lie down, catch itself, or damp."""
+        if reason := self._reason_to_damp():
             self.damp(reason)
-        elif reason := tired or self._blindness(self.limits.blind_s):
+        elif not self._is_caught and (reason := self._reason_to_catch()):
+            self._is_caught = True
+            self.poser.catch(self.command.targets, self.body.kinematics)
+            self._enter(State.LOWERING, reason)
+        elif reason := self.vitals.silent_legs():
+            self.abandon_controller(reason)
             self.wind_down(reason)
-        elif reason := self._arm_trouble():
+        elif reason := self._reason_to_lie():
+            self.wind_down(reason)
+        elif reason := self.vitals.arm_trouble():
             self.wind_down(reason, lie=False)  # Lying down would drive a stiff arm into whatever is under it
-        elif reason := self._blindness(self.limits.pose_timeout_s):
+        elif reason := self._reason_to_hold():
             self.hold(reason)
         if self.state in CONTROLLED:
-            miss_m = np.linalg.norm(self.tool.latest[:3] - self.plan.pose_at(self.now_s)[:3])
-            if miss_m > self.limits.tool_error_m:
-                self.hold(f"the tool is {miss_m:.2f} m from its target")
-                self.plan = Plan(self.now_s, self.tool.latest, self.command.width_m, self.limits)
+            self._protect_tracking()
+        elif self.state not in SLACK and self.rehearsal.is_on_its_feet and not self._is_caught:
+            self._protect_posing()
+
+    def _protect_tracking(self) -> None:
+        tracker = self.tracker
+        if reason := tracker.drift(DRIFTING_S):  # Holding has not helped, so the robot may be chasing the localiser
+            self.locator.is_trusted = False
+            self.wind_down(reason)
+        if not self.body.is_fresh:
+            return
+        if reason := tracker.give_way(self.vitals.can_feel_arm):
+            self.hold(reason)
+        elif self.vitals.can_feel_arm and not tracker.is_giving_way and (reason := self.guard.near_miss or tracker.miss()):
+            self.plan.stop_at(self.now_s, self.tool.latest, may_coast=True)
+            self.hold(reason)
+
+    def _protect_posing(self) -> None:
+        if self.state is State.LOWERING and self.guard.is_propped_up(self.body):
+            self._strand("something is under the robot or its arm. Clear it, then press lie down")
+        elif self.state is State.RISING and self.guard.is_held_down(self.body):
+            self.wind_down("something is over the robot")
 
     def _obey(self, press: Press) -> None:
         state, now_s = self.state, self.now_s
         if press in (Press.LIE, Press.QUIT):
-            self.wind_down("the operator asked")
+            self.is_stranded = False
+            self._may_land_on_arm = press is Press.LIE and state is State.STANDING
+            self.wind_down(ASKED)
         elif press is Press.HOLD and state is State.WIGGLING:
-            self.wind_down("the operator asked", lie=False)
+            self.wind_down(ASKED, lie=False)
         elif press is Press.HOLD:
-            self.hold("the operator asked")
+            self.hold(ASKED)
         elif press is Press.STOP or state is State.DAMPED:
             return
         elif reason := (
-            self._emergency()
-            or self.guard.exhaustion(now_s, self.legs[-1])
-            or self._arm_trouble()
-            or self._blindness(self.limits.pose_timeout_s)
+            self._reason_to_damp()
+            or self.vitals.dead_leg()
+            or self._reason_to_lie()
+            or self.vitals.arm_trouble()
+            or self._reason_to_hold()
         ):
             raise UserError(reason)
         elif press is Press.STAND and state is State.LYING:
-            self.move = postures.rising(now_s, self.readings["joint_pos"], self.lying_pose, self.controller.default_pose)
-            self.command.width_m = float(self.arm["width_m"][-1].clip(0, OPEN_WIDTH_M))
-            self._enter(State.RISING)
+            self._rise()
         elif press is Press.GO and state is State.STANDING:
             self._leave_standing()
         elif press is Press.GO and state in (State.HOLDING, State.TAKEN_OVER) and self.source:
             self.plan.brake(now_s)
             self.source.begin(now_s, self.plan, self.tool)
-            self._enter(State.TRACKING)
+            self._resume(State.TRACKING)
         elif (
             press in (Press.GO, Press.TAKE_OVER)
             and state in (State.HOLDING, State.TRACKING)
@@ -214,56 +296,62 @@ class Pilot:
         ):
             self.plan.brake(now_s)
             self.teleoperation = Teleoperation(now_s, self.plan)
-            self._enter(State.TAKEN_OVER)
+            self._resume(State.TAKEN_OVER)
+
+    def _resume(self, state: State, reason: str = "") -> None:
+        self.fault, self.is_stranded = "", False
+        self._enter(state, reason)
+
+    def _rise(self) -> None:
+        self._is_caught = False
+        self.poser.rise(self.body.joint_pos)
+        self.locator.mount_check.clear()
+        self.command.width_m = float(self.body.arm["width_m"][-1].clip(0, OPEN_WIDTH_M))
+        self._resume(State.RISING)
 
     def _leave_standing(self) -> None:
-        controller, now_s = self.controller, self.now_s
-        if not self.move.is_over(now_s) or abs(self.command.targets - controller.default_pose).max() > 0.01:
+        if not self.poser.is_over:
+            raise UserError("the robot is still moving")
+        if not self.poser.is_standing:
             raise UserError("the joints are not in the standing pose. Lie down and stand up again")
         if self.wiggles:
-            return self._enter(State.WIGGLING)
-        self.locator.anchor(now_s, self.readings["imu_quat"], float(np.mean(self._heights_m)))
-        controller.survey(**self.readings | {"imu_quat": self.locator.base_pose_w[3:]})
-        tool_w, width_m = as_row(controller.tool_pose_w), self.command.width_m
-        tool_w[:3] += self.locator.base_pose_w[:3]
-        self.base = History(now_s, self.locator.base_pose_w, 0)
-        self.tool = History(now_s, tool_w, width_m)
-        self.plan = Plan(now_s, tool_w, width_m, self.limits)
-        controller.reset()
-        self._enter(State.HOLDING, STARTED)
+            return self._resume(State.WIGGLING)
+        self.locator.anchor(self.now_s, self.body.imu_quat, float(np.mean(self._heights_m)))
+        if not self.locator.mount_check.has_passed(self.locator.latency_s):
+            self.locator.mount_check.clear()
+            self.poser.bow()
+            return self.tell("the localiser missed the rise, so the robot bows to check its mount. Then press go again")
+        self.tracker = Tracker(
+            self.controller, self.locator, self.body, self.reach, self.limits, self.now_s, self.command.width_m
+        )
+        self._resume(State.HOLDING, STARTED)
 
-    def _pose(self) -> Command:
-        controller, now_s, since_s, width_m = self.controller, self.now_s, self.now_s - self.since_s, self.command.width_m
-        if self.state in (State.RISING, State.LOWERING) and self.move.is_over(now_s):
-            self._enter(*((State.STANDING, "") if self.state is State.RISING else (State.LYING, self.reason)))
-        if self.state is State.WIGGLING and since_s >= postures.WIGGLE_S:
+    def _pose(self, elapsed_s: float) -> Command:
+        controller, since_s, width_m = self.controller, self.now_s - self.since_s, self.command.width_m
+        if self.state is State.RISING and self.poser.is_over:
+            self.guard.tare(self.body)
+            self._enter(State.STANDING, "the arm is blocked" if self.poser.is_arm_blocked else "")
+        elif self.state is State.LOWERING and self.poser.is_over:
+            self._enter(State.LYING, self.reason)
+        elif self.state is State.WIGGLING and since_s >= postures.WIGGLE_S:
             self._enter(State.STANDING, FINISHED)
         if self.state in SLACK:
-            return Command(self.readings["joint_pos"], np.zeros(JOINTS), self.slack_kd, width_m)
-        controller.survey(**self.readings)
-        self._heights_m.append(controller.base_from_feet_w[2])
-        targets = self.move.at(now_s)
-        stiffness = min(since_s / postures.STIFFENING_S + 0.05, 1) if self.state is State.RISING else 1
+            return Command(self.body.joint_pos, np.zeros(JOINTS), self.slack_kd, width_m)
+        self._heights_m.append(self.body.height_m)
+        stiffness = min(since_s / STIFFENING_S + 0.05, 1) if self.state is State.RISING else 1
+        targets = self.poser.targets(elapsed_s, self.body, self.vitals.can_feel_arm and self.rehearsal.has_arm)
         if self.state is State.WIGGLING:
-            offsets, width_m = postures.wiggle(now_s - self.since_s)
-            targets = targets + offsets
-        return Command(targets, stiffness * controller.kp, controller.kd, width_m)
+            offsets, width_m = postures.wiggle(since_s)
+            targets = targets + offsets * self.rehearsal.driven
+        is_landing = self._is_caught and since_s > postures.LIFTING_S + postures.BRACING_S  # Damping cushions it
+        return Command(targets, stiffness * controller.kp, self.slack_kd if is_landing else controller.kd, width_m)
 
     def _track(self) -> Command:
-        controller, locator, now_s = self.controller, self.locator, self.now_s
-        joint_targets = controller.step(
-            time=now_s,
-            base_pos=locator.base_pose_w[:3],
-            base_quat=locator.base_pose_w[3:],
-            pose_time=min(locator.heard_s, now_s) - locator.latency_s,
-            targets=self.plan.at,
-            stance=self.stance,
-            **self.readings,
-        )
-        base_w, tool_w = as_row(np.array([controller.base_pose_w, controller.tool_pose_w]))
-        self.base.append(now_s, base_w, 0)
-        self.tool.append(now_s, tool_w, self.arm["width_m"][-1])
-        return Command(joint_targets, controller.kp, controller.kd, self.plan.width_at(now_s + self.gripper_lead_s))
+        targets = self.tracker.step(self.now_s, self.stance)
+        speeds = self.body.joint_vel if self.body.is_fresh else (targets - self.command.targets) / TICK_S
+        if abs(speeds[LEGS]).max() > STILL_RAD_S or self.tracker.is_giving_way:
+            self._stepping_s = self.now_s
+        return Command(targets, self.controller.kp, self.controller.kd, self.plan.width_at(self.now_s + self.gripper_lead_s))
 
     def look_ahead(self, wishes: Wishes) -> None:
         """The work that can wait until the motors have their command."""
@@ -271,10 +359,8 @@ class Pilot:
         if self.state is State.TRACKING and self.source and (reason := self.source.update(now_s, self.plan, self.tool)):
             self.hold(reason)
         elif self.state is State.TAKEN_OVER:
-            with contextlib.suppress(UserError):  # Past a limit, the target simply stays
-                self.teleoperation.steer(now_s, self.plan, wishes.nudge)
-        elif self.state is State.SETTLING:
-            if abs(self.readings["joint_vel"][LEGS]).max() > STILL_RAD_S:
-                self._moving_s = now_s
-            if now_s - self._moving_s > STILL_FOR_S or now_s - self.since_s > LONGEST_SETTLING_S:
-                self._leave_to_joints(self.reason)
+            self.teleoperation.steer(now_s, self.plan, self.tool.latest, wishes.nudge, self.guard.is_crowded)
+        elif self.state is State.SETTLING and (
+            now_s - max(self._stepping_s, self.since_s) > STILL_FOR_S or now_s - self.since_s > LONGEST_SETTLING_S
+        ):
+            self._leave_to_joints(self.reason)

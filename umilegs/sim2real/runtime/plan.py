@@ -1,5 +1,7 @@
 """Where the tool is to go, and where it has been."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.interpolate import PPoly
@@ -7,6 +9,7 @@ from scipy.interpolate import PPoly
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.runtime import SafetySettings
 from umilegs.errors import UserError
+from umilegs.sim2real.runtime.reach import SPACING_S, Reach
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Floats, minimum_jerk, with_continuous_sign
 from umilegs.trajectories.poses import angle_between
 
@@ -14,14 +17,18 @@ GRID_S, LONGEST_S, SPEED_WINDOW = 0.01, 4.0, 4
 CATCH_UP_M_S, CATCH_UP_RAD_S, MOST_GAP_RAD = 0.3, 1.5, 1.5
 BRAKING_S = 0.1
 COMMITTED_S = 0.12  # The arm is already moving toward targets this near, so changing them would jolt it
-REMEMBERED_TICKS = 200
+REMEMBERED_TICKS, REACH_STRIDE = 200, round(SPACING_S / GRID_S)
+
+
+def peak_speeds(pos_w: Floats, quat_w: Floats) -> tuple[float, float]:
+    """In m/s and rad/s. The poses are GRID_S apart."""
+    window_s = SPEED_WINDOW * GRID_S
+    speed_m_s = np.linalg.norm(pos_w[SPEED_WINDOW:] - pos_w[:-SPEED_WINDOW], axis=1).max(initial=0) / window_s
+    return speed_m_s, angle_between(quat_w[SPEED_WINDOW:], quat_w[:-SPEED_WINDOW]).max(initial=0) / window_s
 
 
 def require_gentle(pos_w: Floats, quat_w: Floats, limits: SafetySettings) -> None:
-    """The poses are GRID_S apart."""
-    window_s = SPEED_WINDOW * GRID_S
-    speed_m_s = np.linalg.norm(pos_w[SPEED_WINDOW:] - pos_w[:-SPEED_WINDOW], axis=1).max(initial=0) / window_s
-    spin_rad_s = angle_between(quat_w[SPEED_WINDOW:], quat_w[:-SPEED_WINDOW]).max(initial=0) / window_s
+    speed_m_s, spin_rad_s = peak_speeds(pos_w, quat_w)
     if not speed_m_s <= limits.target_speed_m_s:
         raise UserError(f"moves at {speed_m_s:.1f} m/s, over safety.target_speed_m_s")
     if not spin_rad_s <= limits.target_spin_rad_s:
@@ -46,8 +53,8 @@ def catmull_rom(times_s: Floats, rows: Floats) -> PPoly:
 class Plan:
     """Every source of targets goes through `blend_in`, so every limit holds for all of them. The last pose is held."""
 
-    def __init__(self, now_s: float, pose_w: Floats, width_m: float, limits: SafetySettings) -> None:
-        self.limits, self.start_s = limits, now_s
+    def __init__(self, now_s: float, pose_w: Floats, width_m: float, limits: SafetySettings, reach: Reach | None = None) -> None:
+        self.limits, self.reach, self.start_s = limits, reach, now_s
         self.path = Episode.at_rest(pose_w, width_m, 1)
 
     def at(self, times_s: ArrayLike) -> tuple[Floats, Floats]:
@@ -64,6 +71,16 @@ class Plan:
         times_s = np.arange(0, 6 * BRAKING_S, GRID_S)
         pos_w, quat_w = self.at(now_s - BRAKING_S * np.expm1(-times_s / BRAKING_S))
         self.start_s, self.path = now_s, Episode(times_s, pos_w, quat_w, np.full(len(times_s), self.width_at(now_s)))
+
+    def stop_at(self, now_s: float, pose_w: Floats, may_coast: bool) -> None:
+        """Come to rest from another pose. Coasting keeps the speed for a moment, which a walking robot needs."""
+        self.brake(now_s)
+        path = self.path
+        pos_w = pose_w[:3] + may_coast * (path.tool_pos_w - path.tool_pos_w[0]) * (1, 1, 0)
+        self.path = Episode(path.times_s, fenced(pos_w, self.limits), np.tile(pose_w[3:], (len(pos_w), 1)), path.width_m)
+
+    def shift(self, by_w: Floats) -> None:
+        self.path = replace(self.path, tool_pos_w=fenced(self.path.tool_pos_w + by_w, self.limits))
 
     def blend_in(self, now_s: float, start_s: float, chunk: Episode, blend_s: float) -> None:
         """The chunk's own time zero is `start_s`. One that breaks a limit raises UserError and changes nothing."""
@@ -90,6 +107,8 @@ class Plan:
         quat_w = old_quat_w + share * (np.copysign(1, first_quat_w @ present_w[3:]) * new_quat_w - old_quat_w)
         quat_w /= np.linalg.norm(quat_w, axis=1, keepdims=True)
         require_gentle(pos_w, quat_w, self.limits)
+        if self.reach:
+            self.reach.require(pos_w[::REACH_STRIDE], quat_w[::REACH_STRIDE], self.limits, may_start_beyond=True)
         # The gripper has its own speed limit, and blending would only make it late.
         widths_m = chunk.width_at(times_s + (now_s - start_s)).clip(0, OPEN_WIDTH_M)
         self.start_s = now_s
@@ -97,7 +116,7 @@ class Plan:
 
 
 class History:
-    """The last few seconds of a pose and the gripper's width."""
+    """The last few seconds of a pose and one length: the gripper's width, or the base's height over its feet."""
 
     def __init__(self, now_s: float, pose_w: Floats, width_m: float) -> None:
         self._rows = np.tile(np.r_[now_s, pose_w, width_m], (REMEMBERED_TICKS, 1))

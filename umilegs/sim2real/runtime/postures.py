@@ -4,10 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS
+from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, TICK_S
+from umilegs.sim2real.runtime.kinematics import Kinematics
+from umilegs.sim2real.runtime.proprioception import Proprioception
+from umilegs.sim2real.runtime.rehearsal import Rehearsal
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Floats, minimum_jerk
+from umilegs.wbc.loading import Controller
 
-PACE_RAD_S, STIFFENING_S = 0.9, 0.4
+PACE_RAD_S, SHORTEST_MOVE_S = 0.9, 0.6
+UNROCKING_S = 2.0  # Any quicker, and the stiff-legged body rocks
+CAUTIOUS_S = 3.0
+# The catch, tuned on trots of up to 0.9 m/s. Any slower or higher, and it trips over its own feet.
+LIFTING_S, BRACING_S, BRACED_S = 0.04, 0.06, 1.0
+LIFTED_SHARE, BRACED_SHARES = 0.4, np.array([1.35, 1.5, 0.6])  # Of each foot's place in the base frame when standing
+FOLDED_WITHIN_RAD, ARRIVED_WITHIN_RAD = 0.7, 0.05
+CATCH_UP_RAD_S, ARM_PATIENCE_S = 4.0, 3.0
+BOWED_SHARES = np.repeat([0.35, 0.65], LEG_JOINTS // 2)  # Of the way from lying to standing, for the front legs and the rear
 WIGGLE_S, BUZZ_RAD = 12.0, np.repeat([0.012, 0.005], [LEG_JOINTS, ARM_JOINTS])
 # Roll, pitch, yaw and surge, the arm's joints, and the gripper. The stiff-legged body rocks at about 1 Hz, so
 # all that is heavy moves slower.
@@ -17,39 +29,30 @@ ELBOW, RAISED_ELBOW_RAD = LEG_JOINTS + 2, 0.6
 
 @dataclass
 class Move:
-    """Through joint poses, stopping at each."""
+    """Through joint poses, stopping at each. Each takes at least its entry of `shortest_s`."""
 
-    start_s: float
     poses: list[Floats]
-    least_s: float = 0.6
+    shortest_s: float | list[float] = SHORTEST_MOVE_S
+    pace_rad_s: float = PACE_RAD_S
+    played_s: float = 0.0
 
     def __post_init__(self) -> None:
-        spans_s = (abs(np.diff(self.poses, axis=0)).max(1) / PACE_RAD_S).clip(self.least_s)
-        self.times_s = self.start_s + np.r_[0, np.cumsum(spans_s)]
+        spans_s = (abs(np.diff(self.poses, axis=0)).max(1) / self.pace_rad_s).clip(self.shortest_s)
+        self.times_s = np.r_[0, np.cumsum(spans_s)]
 
-    def at(self, now_s: float) -> Floats:
-        progress = float(np.interp(now_s, self.times_s, np.arange(len(self.poses))))
+    @property
+    def pose(self) -> Floats:
+        progress = float(np.interp(self.played_s, self.times_s, np.arange(len(self.poses))))
         leg = min(int(progress), len(self.poses) - 2)
         return np.asarray(self.poses[leg] + minimum_jerk(progress - leg) * (self.poses[leg + 1] - self.poses[leg]))
 
-    def is_over(self, now_s: float) -> bool:
-        return bool(now_s >= self.times_s[-1])
+    @property
+    def left_s(self) -> float:
+        return float(self.times_s[-1] - self.played_s)
 
 
 def mixed(legs: Floats, arm: Floats) -> Floats:
-    return np.r_[legs[LEGS], arm[ARM]]
-
-
-def rising(now_s: float, measured: Floats, lying: Floats, standing: Floats) -> Move:
-    """From wherever the joints are. The feet come under the body before it lifts, and the arm unfolds last."""
-    return Move(now_s, [measured, mixed(lying, measured), mixed(standing, lying), standing, standing])
-
-
-def lowering(now_s: float, commanded: Floats, lying: Floats, standing: Floats) -> Move:
-    """The arm folds first, with its elbow raised so that the gripper passes over the head."""
-    raised = np.array(standing)
-    raised[ELBOW] += RAISED_ELBOW_RAD
-    return Move(now_s, [commanded, raised, mixed(standing, lying), lying])
+    return np.concatenate([legs[LEGS], arm[ARM]])
 
 
 def wiggle(since_s: float) -> tuple[Floats, float]:
@@ -65,3 +68,83 @@ def wiggle(since_s: float) -> tuple[Floats, float]:
     # A slight buzz makes each tick's step of torque unlike its neighbours', so that delays can be timed.
     offsets += fade * BUZZ_RAD * np.random.default_rng(round(1000 * since_s)).uniform(-1, 1, JOINTS)
     return offsets, OPEN_WIDTH_M - 0.01 * (fade + waves[-1])
+
+
+class Poser:
+    """Plays one move after another. The arm follows only as far as it can within the force limit."""
+
+    def __init__(self, controller: Controller, rehearsal: Rehearsal, force_limit_n: float) -> None:
+        self.kp, self.kd, self.force_limit_n = controller.kp[ARM], controller.kd[ARM], force_limit_n
+        self.lying, self.driven = controller.lying_pose, rehearsal.driven
+        self.ranges = controller.description.lower, controller.description.upper
+        raised = controller.default_pose + RAISED_ELBOW_RAD * np.eye(JOINTS)[ELBOW]
+        self.raised = np.where(rehearsal.driven, raised, self.lying)
+        # An arm on its own may be on a bench, which its usual pose would reach.
+        self.standing = np.where(rehearsal.driven, controller.default_pose, self.lying) if rehearsal.has_legs else self.raised
+        self.bowed = np.array(self.lying)
+        self.bowed[LEGS] += BOWED_SHARES * (self.standing - self.lying)[LEGS]
+        self._play(Move([self.lying, self.lying]))
+
+    def _play(self, move: Move) -> None:
+        self.move, self._arm_targets = move, move.poses[0][ARM]
+
+    def rise(self, measured: Floats) -> None:
+        """The feet come under the body before it lifts, and the arm unfolds last. The bow is for checking the localiser."""
+        tucked, up = mixed(self.lying, measured), mixed(self.standing, self.lying)
+        self._play(Move([measured, tucked, self.bowed, up, self.standing, self.standing]))
+
+    def bow(self) -> None:
+        self._play(Move([self.standing, mixed(self.bowed, self.raised), self.standing, self.standing], [1.2, 1.2, 0.6]))
+
+    def stand(self, commanded: Floats) -> None:
+        """The arm stays as it is."""
+        self._play(Move([commanded, mixed(self.standing, commanded)], UNROCKING_S))
+
+    def lower(self, commanded: Floats) -> None:
+        """The arm folds first, with its elbow raised so that the gripper passes over the head."""
+        is_folded = abs(commanded - self.lying) < FOLDED_WITHIN_RAD
+        stops = [] if is_folded[ARM].all() else [self.raised, mixed(self.standing, self.lying)]
+        self._play(Move([commanded, *stops, self.lying]))
+
+    def lower_legs(self, commanded: Floats) -> None:
+        """Slowly, so that it can stop in time if the arm, which stays as it is, lands on something."""
+        stops = [mixed(self.standing, commanded), mixed(self.lying, commanded)]
+        self._play(Move([commanded, *stops], [SHORTEST_MOVE_S, CAUTIOUS_S]))
+
+    def catch(self, commanded: Floats, kinematics: Kinematics) -> None:
+        """Low and wide before it can topple, with the arm lifted out of the way, and then down. It needs no sensor."""
+        now_b, standing_b, lying_b = (kinematics.at(pose).feet for pose in (commanded, self.standing, self.lying))
+        # The feet lift before they spread, since one that pushed outward on the floor would vault the body over.
+        lifted_b, braced_b = np.c_[now_b[:, :2], LIFTED_SHARE * standing_b[:, 2]], BRACED_SHARES * standing_b
+        lifted, braced, sprawled = (
+            np.where(self.driven, kinematics.with_feet_at(self.raised, feet_b).clip(*self.ranges), self.lying)
+            for feet_b in (lifted_b, braced_b, np.c_[braced_b[:, :2], lying_b[:, 2]])
+        )
+        stops = [lifted, braced, braced, mixed(braced, self.lying), mixed(sprawled, self.lying)]
+        self._play(Move([commanded, *stops], [LIFTING_S, BRACING_S, BRACED_S, UNROCKING_S, SHORTEST_MOVE_S], np.inf))
+
+    @property
+    def is_standing(self) -> bool:
+        return (
+            self.move.left_s <= 0 and abs(self.move.pose - self.standing).max() < ARRIVED_WITHIN_RAD and not self.is_arm_blocked
+        )
+
+    @property
+    def is_arm_blocked(self) -> bool:
+        return bool(abs(self._arm_targets - self.move.pose[ARM]).max() > ARRIVED_WITHIN_RAD)
+
+    @property
+    def is_over(self) -> bool:
+        return self.move.left_s <= (-ARM_PATIENCE_S if self.is_arm_blocked else 0)
+
+    def targets(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool) -> Floats:
+        elapsed_s = min(elapsed_s, 2 * TICK_S)  # After a stall it goes on from where it was
+        self.move.played_s += elapsed_s
+        targets, reach_rad = self.move.pose, CATCH_UP_RAD_S * elapsed_s
+        arm_targets = targets[ARM].clip(self._arm_targets - reach_rad, self._arm_targets + reach_rad)
+        if can_feel_arm:
+            torque = self.kp * (arm_targets - body.joint_pos[ARM]) - self.kd * body.mean_joint_vel[ARM] - body.gravity_torque[ARM]
+            pushing_n = float(np.linalg.norm(body.posture.tool_force(torque)))
+            arm_targets -= max(1 - self.force_limit_n / (pushing_n + 1e-6), 0) * torque / self.kp
+        targets[ARM] = self._arm_targets = arm_targets
+        return targets

@@ -8,15 +8,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from umilegs.configs.robot import LEGS
+from umilegs.configs.robot import ARM, LEGS, TICK_S
 from umilegs.configs.runtime import LOOPBACK, SIMULATED_DOMAIN, Calibration, RunSettings
 from umilegs.errors import UserError
+from umilegs.sim2real.drivers import arx5
 from umilegs.sim2real.drivers.arm_link import RemoteArm, simulated_arm_address
-from umilegs.sim2real.drivers.camera import Camera, watching
+from umilegs.sim2real.drivers.camera import Camera, Mode, watching
+from umilegs.sim2real.drivers.go2 import Go2
 from umilegs.sim2real.localisers.feed import PoseFeed, endpoints
+from umilegs.sim2real.runtime import watchdog
+from umilegs.sim2real.runtime.preflight import unfolded_leg
+from umilegs.sim2real.runtime.proprioception import sound
+from umilegs.sim2real.runtime.rehearsal import WHOLE_ROBOT, AbsentLimb, Rehearsal
 from umilegs.sim2real.samples import Command, Samples
 from umilegs.wbc.loading import Controller
 
+FIRST_WORD_S, FIRST_PICTURE_S = 15.0, 5.0
 LOCALISER_MODULES = {"iphone": "iphone", "mocap": "natnet"}
 
 
@@ -49,46 +56,87 @@ class Rig:
     dismiss_watchdog: Callable[[], object] = lambda: None
 
 
-def simulated_arm(domain: int) -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    if connection.connect_ex(simulated_arm_address(domain)):
-        connection.close()
-        raise UserError(f"no simulated robot is on domain {domain}. Start `umilegs sim-robot` first.")
-    return connection
+def first_samples(rig: Rig) -> tuple[Samples, Samples]:
+    deadline_s = rig.now() + FIRST_WORD_S
+    while True:
+        legs, arm = sound(rig.legs.read()), sound(rig.arm.read())
+        if len(legs) and len(arm) and rig.now() - arm["time_s"][-1] < 2 * TICK_S:  # Not just what piled up while it waited
+            return legs, arm
+        if rig.now() > deadline_s or (len(legs) and rig.arm.problem):
+            part, limb = ("the arm", rig.arm) if len(legs) else ("the legs' state", rig.legs)
+            raise UserError(f"{part} {limb.problem or 'does not answer. Check the power and the cable'}.")
+        rig.wait_until(rig.now() + TICK_S)
+
+
+def require_pictures(camera: Camera) -> None:
+    deadline_s = time.monotonic() + FIRST_PICTURE_S
+    while problem := camera.problem(time.monotonic()):
+        if time.monotonic() > deadline_s:
+            raise UserError(f"the camera {problem}. Check it, or leave out --camera.")
+        time.sleep(TICK_S)
+
+
+def domain_of(settings: RunSettings) -> int:
+    return SIMULATED_DOMAIN * (settings.interface == LOOPBACK) if settings.domain is None else settings.domain
+
+
+def opened_localiser(settings: RunSettings) -> contextlib.AbstractContextManager[PoseFeed]:
+    localiser = importlib.import_module(f"umilegs.sim2real.localisers.{LOCALISER_MODULES[settings.localiser.kind]}")
+    return localiser.listening(settings.localiser)
+
+
+def opened_camera(settings: RunSettings, calibration: Calibration) -> contextlib.AbstractContextManager[Camera]:
+    return watching(settings.camera, calibration.camera_latency_ms / 1000, mode=Mode.of(settings))
 
 
 @contextlib.contextmanager
-def hardware(settings: RunSettings, calibration: Calibration, controller: Controller) -> Iterator[Rig]:
-    """Everything that can be checked without moving the robot is checked first."""
-    from umilegs.sim2real.drivers.go2 import Go2
-    from umilegs.sim2real.runtime import watchdog
+def opened_arm(settings: RunSettings, controller: Controller) -> Iterator[Limb]:
+    if settings.interface != LOOPBACK:
+        with arx5.arm_process(settings, controller) as arm:
+            yield arm
+        return
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+        if connection.connect_ex(simulated_arm_address(domain_of(settings))):
+            raise UserError(f"no simulated robot is on domain {domain_of(settings)}. Start `umilegs sim-robot` first.")
+        yield RemoteArm(connection, time.monotonic)
 
-    is_simulated = settings.interface == LOOPBACK
-    if not (is_simulated or settings.arm):
-        raise UserError("--arm must name the ARX5's interface, such as can0.")
-    if is_simulated and settings.arm:
+
+def require_devices(settings: RunSettings, controller: Controller, rehearsal: Rehearsal) -> None:
+    """Their settings alone. Nothing is opened."""
+    if settings.interface == LOOPBACK and settings.arm:
         raise UserError("on lo the legs are simulated, and they may not drive a real arm. Leave out --arm.")
-    endpoints(settings.localiser)
-    domain = SIMULATED_DOMAIN * is_simulated if settings.domain is None else settings.domain
-    localiser = importlib.import_module(f"umilegs.sim2real.localisers.{LOCALISER_MODULES[settings.localiser.kind]}")
-    with contextlib.ExitStack() as stack:
-        poses = stack.enter_context(localiser.listening(settings.localiser))
-        camera = stack.enter_context(watching(settings.camera, calibration.camera_latency_ms / 1000)) if settings.camera else None
-        go2 = Go2(settings.interface, domain, controller.joint_names[LEGS])
-        signal = stack.enter_context(watchdog.watched(settings.interface, domain, settings.safety.state_timeout_s))
-        go2.take_charge(settings.release_sport_mode)
-        if is_simulated:
-            arm = RemoteArm(stack.enter_context(simulated_arm(domain)), time.monotonic)
-        else:
-            from umilegs.sim2real.drivers.arx5 import arm_process
+    if settings.interface != LOOPBACK and rehearsal.has_arm:
+        arx5.require_arm(settings, controller.description)
+    if rehearsal == WHOLE_ROBOT:
+        endpoints(settings.localiser)
 
-            arm = stack.enter_context(arm_process(settings, controller))
-        yield Rig(
-            go2,
-            arm,
-            poses,
-            camera,
-            has_rival=go2.has_rival,
-            beat=lambda: signal(watchdog.BEAT),
-            dismiss_watchdog=lambda: signal(watchdog.DISMISSED),
-        )
+
+@contextlib.contextmanager
+def hardware(
+    settings: RunSettings, calibration: Calibration, controller: Controller, rehearsal: Rehearsal = WHOLE_ROBOT
+) -> Iterator[Rig]:
+    """Every device has answered before sport mode is released, which is the first thing that can move the robot."""
+    with contextlib.ExitStack() as stack:
+        absent = (AbsentLimb(joints, controller.lying_pose, time.monotonic) for joints in (LEGS, ARM))
+        rig = Rig(next(absent), next(absent), PoseFeed())
+        if rehearsal == WHOLE_ROBOT:
+            rig.poses = stack.enter_context(opened_localiser(settings))
+        if settings.camera:
+            rig.camera = stack.enter_context(opened_camera(settings, calibration))
+            require_pictures(rig.camera)
+        if rehearsal.has_legs:
+            rig.legs = go2 = stack.enter_context(Go2(settings.interface, domain_of(settings), controller.joint_names[LEGS]))
+            go2.first_samples()
+        if rehearsal.has_arm:
+            rig.arm = stack.enter_context(opened_arm(settings, controller))
+        first_samples(rig)
+        if rehearsal.has_legs:
+            signal = stack.enter_context(
+                watchdog.watched(settings.interface, domain_of(settings), settings.safety.state_timeout_s)
+            )
+            go2.take_charge(settings.release_sport_mode)
+            if not rehearsal.is_hoisted and (problem := unfolded_leg(go2.first_samples(), controller)):
+                raise UserError(f"{problem}.")
+            rig.has_rival = go2.has_rival
+            rig.beat, rig.dismiss_watchdog = lambda: signal(watchdog.BEAT), lambda: signal(watchdog.DISMISSED)
+        yield rig

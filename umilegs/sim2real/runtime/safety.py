@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from umilegs.configs.robot import ARM_JOINTS, JOINTS, LEG_JOINTS
+from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS
 from umilegs.configs.runtime import SafetySettings
-from umilegs.sim2real.samples import Command, Samples
+from umilegs.sim2real.runtime.clearance import Clearance
+from umilegs.sim2real.runtime.kinematics import Kinematics
+from umilegs.sim2real.runtime.proprioception import Proprioception
+from umilegs.sim2real.samples import Command
 from umilegs.trajectories.episode import Floats
 from umilegs.wbc.loading import Description
 
 STRAINED_SHARE = 0.95
-
-
-def is_finite(samples: Samples) -> bool:
-    return all(np.isfinite(samples[name]).all() for name in samples.dtype.names or () if name != "sticks")
+NEAR_MISS_M = 0.03  # What keeping clear may cost the tool before the robot holds
+LYING_HEIGHT_M, BELLY_DOWN_M = 0.08, 0.17  # Of the base: on the floor, and where its underside may first touch
+PROPPED_ALLOWANCE_N, UNKNOWN_LOAD_N = 10.0, 50.0
 
 
 class Guard:
@@ -23,6 +25,10 @@ class Guard:
         )
         self.speed_limit = np.repeat([limits.leg_speed_rad_s, limits.arm_speed_rad_s], [LEG_JOINTS, ARM_JOINTS])
         self._relaxed_s, self._strained = np.zeros(JOINTS), np.zeros(JOINTS, bool)
+        self.clearance = Clearance(Kinematics(description.robot))
+        self.is_crowded, self.near_miss = False, ""
+        """Whether the last command was changed to keep the arm off the robot, and why if by much."""
+        self._lift_n = 0.0
 
     def emergency(self, imu_quat: Floats, joint_pos: Floats, joint_vel: Floats) -> str | None:
         """Why the motors must go slack at once."""
@@ -46,9 +52,32 @@ class Guard:
             return f"{self.names[self._relaxed_s.argmin()]} has been at its torque limit for {self.limits.strain_s:g} s"
         return None
 
-    def limited(self, command: Command, joint_pos: Floats, joint_vel: Floats) -> Command:
+    def tare(self, body: Proprioception) -> None:
+        """While standing free, since a computer and a battery weigh more than the model says."""
+        self._lift_n = float(body.forces.on_body_b @ body.up_b)
+
+    def is_propped_up(self, body: Proprioception) -> bool:
+        lift_n = body.forces.on_body_b @ body.up_b - self._lift_n
+        return body.is_fresh and body.height_m > BELLY_DOWN_M and bool(lift_n > self.limits.force_n + PROPPED_ALLOWANCE_N)
+
+    def is_held_down(self, body: Proprioception) -> bool:
+        return bool(-body.forces.on_body_b @ body.up_b > self.limits.force_n + UNKNOWN_LOAD_N)
+
+    def would_land_on_arm(self, body: Proprioception) -> bool:
+        return LYING_HEIGHT_M + self.clearance.lowest_m(body.posture, np.eye(3)[2]) < self.limits.floor_m + NEAR_MISS_M
+
+    def cleared(self, command: Command, body: Proprioception) -> Command:
+        """With targets that keep the arm off the rest of the robot."""
+        kp = command.kp[ARM]
+        to_go_rad = command.targets[ARM] - body.joint_pos[ARM] - body.gravity_torque[ARM] / kp
+        change, given_up_m, why = self.clearance.correction(body.posture, to_go_rad, body.mean_joint_vel[ARM], kp)
+        self.is_crowded, self.near_miss = bool(why), why if given_up_m > NEAR_MISS_M else ""
+        return Command(command.targets + np.r_[np.zeros(LEG_JOINTS), change], command.kp, command.kd, command.width_m)
+
+    def limited(self, command: Command, joint_pos: Floats, joint_vel: Floats, can_feel_legs: bool = True) -> Command:
         """With targets that ask for no more than each motor's torque. The ARX5 SDK limits only feed-forward torque."""
         torque = command.kp * (command.targets - joint_pos) - command.kd * joint_vel
+        torque[LEGS] *= can_feel_legs  # They keep their own limits, and must be free to leave a pose that is out of date
         self._strained = (abs(torque) > STRAINED_SHARE * self.torque_limit) & (command.kp > 0)
         excess = torque - torque.clip(-self.torque_limit, self.torque_limit)
         # Only ever toward the joint, since a target beyond it would push where damping should resist.

@@ -1,5 +1,6 @@
 """Where targets come from: a recording, or the operator's hands. The bridge is a source too."""
 
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -7,13 +8,15 @@ from scipy.spatial.transform import Rotation
 
 from umilegs.configs.runtime import SafetySettings
 from umilegs.errors import UserError
-from umilegs.sim2real.runtime.plan import GRID_S, History, Plan, fenced, require_gentle
+from umilegs.sim2real.runtime.plan import GRID_S, History, Plan, fenced, peak_speeds, require_gentle
+from umilegs.sim2real.runtime.reach import SPACING_S, Reach
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Floats, rotation, wxyz
 from umilegs.trajectories.poses import angle_between, tool_heading_of
 
 FINISHED = "the motion is finished"
-FEED_EVERY_S, FED_S = 0.2, 1.5
+FEED_EVERY_S, FED_S, SLOWING_MARGIN = 0.2, 1.5, 1.25
 LEASH_M, LEASH_RAD, EASE_S = 0.12, 0.4, 0.3
+STRAINED_M, STRAINED_RAD, LET_GO_S = 0.05, 0.12, 0.7
 
 
 class Source(Protocol):
@@ -34,22 +37,32 @@ def stretch(script: Episode, times_s: Floats) -> Episode:
     return Episode(times_s - times_s[0], *script.at(times_s), script.width_at(times_s))
 
 
-def require_playable(episode: Episode, limits: SafetySettings) -> None:
+def slowed_to(episode: Episode, limits: SafetySettings) -> Episode:
+    """Played just slowly enough for the limits on speed and spin."""
+    speed_m_s, spin_rad_s = peak_speeds(*episode.at(np.arange(0, episode.duration_s, GRID_S)))
+    slowing = SLOWING_MARGIN * max(speed_m_s / limits.target_speed_m_s, spin_rad_s / limits.target_spin_rad_s)
+    return replace(episode, times_s=max(slowing, 1) * episode.times_s)
+
+
+def require_playable(episode: Episode, limits: SafetySettings, reach: Reach) -> None:
     """Found before the robot stands up, rather than halfway through."""
     require_gentle(*episode.at(np.arange(0, episode.duration_s, GRID_S)), limits)
     from_start_w = episode.tool_pos_w - episode.tool_pos_w[0] * (1, 1, 0)
     if (outside_m := np.linalg.norm(fenced(from_start_w, limits) - from_start_w, axis=1).max()) > 0.05:
         raise UserError(f"goes {outside_m:.2f} m past safety.floor_m, ceiling_m or radius_m. Check --surface-height")
+    reach.require(*episode.at(np.arange(0, episode.duration_s + SPACING_S, SPACING_S)), limits)
 
 
 class Playback:
     """Each go plays the episode from its start. One that `is_placed` already starts where the tool is."""
 
-    def __init__(self, episode: Episode, is_placed: bool = False) -> None:
-        self.episode, self.is_placed = episode, is_placed
+    def __init__(self, episode: Episode, is_placed: bool = False, may_slow: bool = False) -> None:
+        self.episode, self.is_placed, self.may_slow = episode, is_placed, may_slow
 
     def begin(self, now_s: float, plan: Plan, tool: History) -> None:
         self.script = self.episode if self.is_placed else placed_at(self.episode, plan.pose_at(now_s), plan.width_at(now_s))
+        if self.may_slow:
+            self.script = slowed_to(self.script, plan.limits)
         self.start_s, self._fed_s = now_s, -np.inf
 
     def update(self, now_s: float, plan: Plan, tool: History) -> str | None:
@@ -64,20 +77,38 @@ class Playback:
         return FINISHED if now_s - self.start_s > self.script.duration_s else None
 
 
+def is_near(pose: Floats, other: Floats, within_m: float, within_rad: float) -> bool:
+    return bool(np.linalg.norm(pose[:3] - other[:3]) < within_m and angle_between(pose[3:], other[3:]) < within_rad)
+
+
 class Teleoperation:
     """Nudges are along the tool's heading. The goal stays near the target, so the robot stops when the keys do."""
 
     def __init__(self, now_s: float, plan: Plan) -> None:
         self.goal_w, self.width_m = plan.pose_at(now_s + 1), plan.width_at(now_s)
+        self._nudged_s, self._last, self._barred = now_s, np.zeros(6), np.zeros(6)
 
-    def steer(self, now_s: float, plan: Plan, nudge: Floats) -> None:
-        if not nudge.any():
+    def steer(self, now_s: float, plan: Plan, tool_w: Floats, nudge: Floats, is_crowded: bool) -> None:
+        """Where the tool cannot follow, it stops, and the keys that took it there do nothing until they are let go."""
+        target_w, before_w = plan.pose_at(now_s), self.goal_w
+        if nudge[:6].any():
+            self._nudged_s, self._last = now_s, np.sign(nudge[:6])
+        elif now_s - self._nudged_s > LET_GO_S:
+            self._barred = np.zeros(6)
+        is_pulling = is_crowded or not is_near(target_w, tool_w, STRAINED_M, STRAINED_RAD)
+        if is_pulling and not self._barred.any() and now_s - self._nudged_s <= LET_GO_S:
+            self.goal_w, self._barred = tool_w, self._last
+        elif not nudge.any():
             return
+        moves = nudge[:6] * (np.sign(nudge[:6]) != self._barred)
+        self._barred = self._barred * (not moves.any())
         heading = Rotation.from_euler("z", tool_heading_of(self.goal_w[3:]))
-        turn = Rotation.from_rotvec(heading.apply(nudge[3:6] * (1, -1, 1))) * rotation(self.goal_w[3:])
-        goal_w = np.r_[fenced((self.goal_w[:3] + heading.apply(nudge[:3]))[None], plan.limits)[0], wxyz(turn)]
-        target_w = plan.pose_at(now_s)
-        if np.linalg.norm(goal_w[:3] - target_w[:3]) < LEASH_M and angle_between(goal_w[3:], target_w[3:]) < LEASH_RAD:
+        turn = Rotation.from_rotvec(heading.apply(moves[3:] * (1, -1, 1))) * rotation(self.goal_w[3:])
+        goal_w = np.r_[fenced((self.goal_w[:3] + heading.apply(moves[:3]))[None], plan.limits)[0], wxyz(turn)]
+        if is_near(goal_w, target_w, LEASH_M, LEASH_RAD):
             self.goal_w = goal_w
         self.width_m = float(np.clip(self.width_m + nudge[6], 0, OPEN_WIDTH_M))
-        plan.blend_in(now_s, now_s, Episode.at_rest(self.goal_w, self.width_m, EASE_S), EASE_S)
+        try:
+            plan.blend_in(now_s, now_s, Episode.at_rest(self.goal_w, self.width_m, EASE_S), EASE_S)
+        except UserError:  # Past a limit, the target simply stays
+            self.goal_w = before_w

@@ -6,7 +6,7 @@ It shares the model and the sizes of the errors with training, but none of the c
 import heapq
 import itertools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mujoco
@@ -17,13 +17,13 @@ from numpy.typing import ArrayLike, NDArray
 from umilegs.configs import sensor_errors as errors
 from umilegs.configs.robot import ARM, JOINTS, LEGS, TICK_S, RobotConfig
 from umilegs.envs.contacts import forbidden_contacts, harmless_geoms, in_words
-from umilegs.sim2real.samples import ARM_SAMPLE, LEG_SAMPLE, Command, Samples
+from umilegs.sim2real.samples import ARM_SAMPLE, LEG_SAMPLE, USUAL_MOTOR_DELAY_S, Command, Samples
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Floats
 
 STEP_S = 0.002
 STEPS_PER_TICK = round(TICK_S / STEP_S)
 GRIPPER_M_S = 0.3  # The ARX5 SDK's limit
-USUAL_MOTOR_DELAY_S, USUAL_GRIPPER_DELAY_S = 0.016, 0.06
+USUAL_GRIPPER_DELAY_S = 0.06
 REMEMBERED_S = 0.6
 
 
@@ -60,6 +60,8 @@ class SimulatedRobot:
         self.motor_ids = np.array([model.actuator(name).id for name in joint_names])
         self.has_fingers = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_ACTUATOR, "gripper") >= 0
         self.harmless, self.tool = harmless_geoms(model, config), self.data.site("tool")
+        self.tool_body = int(model.site("tool").bodyid[0])
+        self.before_step: list[Callable[[], object]] = []
         axes = {"gyro": [0, 1, 2], "accel": [0, 1, 2]} | {foot: [2] for foot in config.feet}
         self.sensor_ids = np.concatenate([model.sensor(name).adr + read for name, read in axes.items()])
         sdk = [config.arm.get(name) for name in joint_names]
@@ -72,7 +74,7 @@ class SimulatedRobot:
         biases = [[errors.GYRO_BIAS], [errors.ACCEL_BIAS], [errors.TILT_BIAS]]
         self.gyro_bias, self.accel_bias, self.tilt_bias = rng.normal(0, biases, (3, 3))
         self.imu_yaw = integrated(np.eye(4)[0], np.array([0, 0, rng.uniform(-np.pi, np.pi)]))
-        self.foot_gain = rng.uniform(0.7, 1.3, 4)
+        self.foot_gain, self.foot_offset = rng.uniform(0.7, 1.3, 4), np.zeros(4)
         self.temperature_c = np.full(12, 35.0)
         self.battery_percent = 80.0
         self.has_remote, self.keys = True, 0
@@ -142,6 +144,8 @@ class SimulatedRobot:
             data.ctrl[self.motor_ids] = self.motor_targets
             if self.has_fingers:
                 data.actuator("gripper").ctrl = self.width_m
+            for act in self.before_step:
+                act()
             # In this order, all that depends on positions is up to date afterwards.
             mujoco.mj_step2(model, data)
             mujoco.mj_step1(model, data)
@@ -162,7 +166,7 @@ class SimulatedRobot:
         rest = rows[:, 3 * JOINTS :]
         legs["gyro"] = noise(rest[:, :3] + self.gyro_bias, errors.GYRO_NOISE)
         legs["accel"] = noise(rest[:, 3:6] + self.accel_bias, errors.ACCEL_NOISE * STEPS_PER_TICK**0.5)
-        legs["foot_force"] = noise(rest[:, 6:10] * self.foot_gain, errors.FOOT_FORCE_NOISE).clip(0)
+        legs["foot_force"] = noise(rest[:, 6:10] * self.foot_gain, errors.FOOT_FORCE_NOISE).clip(0) + self.foot_offset
         tilts = noise(self.tilt_bias, errors.ATTITUDE_NOISE, (count, 3))
         for attitude, quat_w, tilt in zip(attitudes := np.empty((count, 4)), rest[:, 10:14], tilts, strict=True):
             mujoco.mju_mulQuat(attitude, self.imu_yaw, quat_w)

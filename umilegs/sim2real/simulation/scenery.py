@@ -57,7 +57,7 @@ class WristCamera:
         self.data = data
         self.now = now
         self.eye = Eye(data.model, pixels, pixels)
-        self.camera = Camera(latency_s)
+        self.camera = Camera(latency_s, has_noise=False)
         self.period_s = period_s
         self._due_s = now()
         self.camera.pixels = pixels

@@ -1,5 +1,6 @@
 """What the viewer shows: a simulated robot under the real runtime, or a run's log."""
 
+import contextlib
 from dataclasses import dataclass, field
 
 import mujoco
@@ -13,10 +14,10 @@ from umilegs.sim2real.runtime.pilot import CONTROLLED, State
 from umilegs.sim2real.runtime.plan import COMMITTED_S, History, Plan
 from umilegs.sim2real.runtime.sources import Playback
 from umilegs.sim2real.simulation.scenery import furnished
-from umilegs.sim2real.simulation.world import ready_loop
+from umilegs.sim2real.simulation.world import ready_loop, runtime_to_world
 from umilegs.trajectories.episode import Episode, Floats, rotation, with_continuous_sign, wxyz
 from umilegs.trajectories.formats.run_log import Log
-from umilegs.trajectories.poses import as_matrix, as_row, from_row, heading_of
+from umilegs.trajectories.poses import as_row, from_row
 from umilegs.wbc.loading import Controller
 
 LIMITS = SafetySettings(target_speed_m_s=4, radius_m=100)
@@ -42,7 +43,8 @@ class Chase:
             needed_s = max(np.linalg.norm(shift) / CHASE_M_S, np.linalg.norm(turn) / CHASE_RAD_S, 0.4)
             shares = (times_s / needed_s).clip(max=1)[:, None]
             quat_w = with_continuous_sign(wxyz(Rotation.from_rotvec(shares * turn) * rotation(here_w[3:])))
-            plan.blend_in(now_s, now_s + COMMITTED_S, Episode(times_s, here_w[:3] + shares * shift, quat_w), 0.3)
+            with contextlib.suppress(UserError):  # Out of reach, so the target stays
+                plan.blend_in(now_s, now_s + COMMITTED_S, Episode(times_s, here_w[:3] + shares * shift, quat_w), 0.3)
         return None
 
 
@@ -54,13 +56,10 @@ class Simulation:
         self.robot, self.loop = ready_loop(controller, localiser, 0, LIMITS, self.model)
         self.data = self.robot.data
         self.pilot = self.loop.pilot
-        base_w = from_row(self.robot.data.qpos[:7])
         if self.pilot.state is not State.HOLDING:
             raise UserError(f"{controller.path} does not keep the robot standing: {self.loop.events[-1].text}.")
-        anchored = from_row(self.pilot.base.latest)
-        turn = Rotation.from_euler("z", heading_of(base_w) - heading_of(anchored))
-        self.from_runtime = as_matrix((base_w[:3, 3] - turn.apply(anchored[:3, 3])) * (1, 1, 0), turn)
-        self._shoved_s = 0.0
+        self.from_runtime = runtime_to_world(self.robot, self.pilot)
+        self._shoved_s, self._handle_w = 0.0, np.zeros(7)
         self.pilot.source = Playback(episode) if episode else self.chase
         self.loop.presses.append(Press.GO)
         self.step()
@@ -78,6 +77,10 @@ class Simulation:
         return self.pilot.state is State.TRACKING
 
     def drag_to(self, pose_w: Floats) -> None:
+        has_moved, self._handle_w = not np.array_equal(pose_w, self._handle_w), np.array(pose_w)
+        if has_moved and self.pilot.state is State.HOLDING and self.pilot.source is self.chase:  # That is the operator's go
+            self.loop.presses.append(Press.GO)
+            self.step()
         self.chase.goal_w = as_row(np.linalg.inv(self.from_runtime) @ from_row(pose_w))
 
     def shove(self) -> None:

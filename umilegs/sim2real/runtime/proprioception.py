@@ -1,0 +1,89 @@
+"""All that the robot knows of itself from its own sensors, tick by tick."""
+
+from typing import Any
+
+import numpy as np
+
+from umilegs.configs.robot import ARM, JOINTS, LEGS, TICK_S
+from umilegs.configs.runtime import Calibration
+from umilegs.sim2real.runtime.forces import CommandedTorque, ExternalForces, FootSensors
+from umilegs.sim2real.runtime.kinematics import GRAVITY_M_S2, Kinematics
+from umilegs.sim2real.samples import USUAL_MOTOR_DELAY_S, Command, Samples
+from umilegs.trajectories.episode import Floats, rotation
+from umilegs.wbc.loading import Description
+
+MAX_READING = 1e5  # No reading in SI units or counts comes near it
+
+
+def sound(samples: Samples) -> Samples:
+    """Without those that hold a number which cannot be real."""
+    names = [name for name in samples.dtype.names or () if name not in ("time_s", "sticks")]
+    is_sound = (abs(np.column_stack([samples[name] for name in names])) < MAX_READING).all(1) & np.isfinite(samples["time_s"])
+    if "imu_quat" in names:
+        is_sound &= abs(np.vecdot(samples["imu_quat"], samples["imu_quat"]) - 1) < 0.05
+    return samples if is_sound.all() else samples[is_sound]
+
+
+def last_tick_of(samples: Samples) -> Samples:
+    return samples[samples["time_s"].searchsorted(samples["time_s"][-1] - 0.95 * TICK_S) :]
+
+
+class Proprioception:
+    def __init__(self, description: Description, calibration: Calibration, legs: Samples, arm: Samples) -> None:
+        self.kinematics = Kinematics(description.robot)
+        delay_s = [calibration.joint_delay_ms.get(name, 1000 * USUAL_MOTOR_DELAY_S) / 1000 for name in description.joint_names]
+        slew_rad_s = np.full(JOINTS, np.inf)
+        slew_rad_s[ARM] = description.arm_slew_rad_s
+        self._commanded = CommandedTorque(np.array(delay_s), slew_rad_s, np.array(description.torque_limit))
+        self.forces, self.foot_sensors = ExternalForces(self.kinematics), FootSensors(legs["foot_force"].mean(0))
+        self.commanded_torque, self.foot_loads_n = np.zeros(JOINTS), np.zeros(4)
+        self.legs, self.arm, self.is_fresh = last_tick_of(legs), last_tick_of(arm), True
+        self._locate()
+
+    def _joints(self, name: str) -> Floats:
+        return np.concatenate([self.legs[name][-1], self.arm[name][-1]])
+
+    def _mean(self, name: str) -> Floats:
+        return np.concatenate([self.legs[name].sum(0) / len(self.legs), self.arm[name].sum(0) / len(self.arm)])
+
+    def _locate(self) -> None:
+        self.joint_pos, self.joint_vel = self._joints("joint_pos"), self._joints("joint_vel")
+        self.mean_joint_vel, self.torque = self._mean("joint_vel"), self._mean("torque")
+        self.imu_quat = self.legs["imu_quat"][-1]
+        self.to_level = rotation(np.array(self.imu_quat)).as_matrix()
+        self.up_b = self.to_level[2]
+        self.posture = self.kinematics.at(self.joint_pos)
+        self.gravity_torque = self.kinematics.torques(self.posture, GRAVITY_M_S2 * self.up_b)
+
+    def update(self, legs: Samples, arm: Samples, last: Command) -> None:
+        """The samples are those since the last tick, and may be none."""
+        self.is_fresh = bool(len(legs))
+        self.legs = last_tick_of(legs) if len(legs) else self.legs
+        self.arm = last_tick_of(arm) if len(arm) else self.arm
+        self._locate()
+        self.commanded_torque = self._commanded(last, self._mean("joint_pos"), self.mean_joint_vel)
+        if not self.is_fresh:
+            return
+        torque = np.concatenate([self.torque[LEGS], self.commanded_torque[ARM]])
+        accel = self.legs["accel"].mean(0)
+        self.forces.update(self.legs["time_s"][-1], self.posture, self.joint_pos, self.to_level, accel, torque)
+        self.foot_loads_n = self.forces.on_feet_b @ self.up_b
+        self.foot_sensors.learn(self.legs["foot_force"].mean(0), self.foot_loads_n)
+
+    @property
+    def tilt_deg(self) -> float:
+        return float(np.degrees(np.arccos(min(self.up_b[2], 1))))
+
+    @property
+    def height_m(self) -> float:
+        """Of the base, over the feet that carry it."""
+        weights = self.foot_loads_n.clip(1) ** 2
+        return float(weights @ (self.kinematics.foot_radius_m - self.posture.feet @ self.up_b) / weights.sum())
+
+    def readings(self) -> dict[str, Any]:
+        """The arguments of `Controller.step` that the robot's own sensors give."""
+        readings = {"joint_pos": self.joint_pos, "joint_vel": self.joint_vel, "imu_quat": self.imu_quat}
+        if not self.is_fresh:  # Integrating the last rates again would run the estimate away. It coasts instead
+            return readings | {"gyro": np.zeros(3), "accel": GRAVITY_M_S2 * self.up_b, "foot_force": np.zeros(4)}
+        foot_force = self.foot_sensors.newtons(self.legs["foot_force"][-1], self.foot_loads_n)
+        return readings | {"gyro": self.legs["gyro"][-1], "accel": self.legs["accel"].mean(0), "foot_force": foot_force}

@@ -1,0 +1,78 @@
+"""The heights and attitudes at which the robot can hold its tool. Its legs take care of place and heading, given time."""
+
+import functools
+
+import msgspec
+import numpy as np
+from scipy.spatial import KDTree
+
+from umilegs.configs.robot import ARM, ARM_JOINTS, LEG_JOINTS
+from umilegs.configs.runtime import SafetySettings
+from umilegs.errors import UserError
+from umilegs.sim2real.runtime.kinematics import METRES_PER_RADIAN, WRIST_LINK, Kinematics, placed
+from umilegs.trajectories.episode import Floats, rotation
+from umilegs.trajectories.poses import as_matrix, pointing_heading
+from umilegs.wbc.loading import Description
+
+SAMPLES = 40_000
+# The controller walks until the wrist is about this near its usual reach, and the tool's heading this near the arm's.
+WRIST_SLACK_M, HEADING_SLACK_RAD = 0.15, 0.5
+CROUCH_M, RISE_M = 0.1, 0.03
+SPACING_S, SUSTAINED_S, ARM_ALONE_M = 0.05, 0.6, 0.1
+TOLERANCE_RAD = 0.33  # What tilting the body adds, and the samples' spacing
+
+
+def coordinates(tool_poses_w: Floats) -> Floats:
+    """The vertical in the tool's frame, and the height."""
+    return np.asarray(tool_poses_w[:, 2] / (1, 1, 1, METRES_PER_RADIAN))
+
+
+class Reach:
+    def __init__(self, description: Description) -> None:
+        kinematics = Kinematics(description.robot)
+        config, rng = description.robot.config, np.random.default_rng(0)
+        upper = [
+            min(each, config.ik_upper.get(name, each))
+            for name, each in zip(description.joint_names, description.upper, strict=True)
+        ]
+        arm_pos = rng.uniform(description.lower[ARM], upper[ARM], (SAMPLES, ARM_JOINTS))
+        arm_pos[:, 0] = description.default_pose[LEG_JOINTS]
+        links = kinematics.arm_poses(arm_pos)
+        wrists_b, tools_b = links[:, WRIST_LINK - 1 - LEG_JOINTS, :3, 3], links[:, -1] @ kinematics.tool_in_hand
+        is_usual = abs(wrists_b[:, 0] - config.wrist_reach_m) < WRIST_SLACK_M
+        tools_b = tools_b[is_usual & (abs(pointing_heading(tools_b)) < HEADING_SLACK_RAD)]
+        usual = kinematics.at(np.array(description.default_pose))
+        standing_m = -usual.feet[:, 2].mean()
+        tools_b[:, 2, 3] += standing_m + rng.uniform(-CROUCH_M, RISE_M, len(tools_b))
+        self._wrist_in_tool = placed(np.linalg.inv(usual.tool_pose), usual.link_poses[WRIST_LINK, :3, 3])
+        self._tree = KDTree(coordinates(tools_b))
+
+    def beyond_rad(self, tool_poses_w: Floats) -> Floats:
+        """How far each pose is out of reach, with METRES_PER_RADIAN of height counting as a radian."""
+        return np.asarray(self._tree.query(coordinates(tool_poses_w))[0] - TOLERANCE_RAD).clip(0)
+
+    def require(self, pos_w: Floats, quat_w: Floats, limits: SafetySettings, may_start_beyond: bool = False) -> None:
+        """The poses are SPACING_S apart."""
+        poses_w = as_matrix(pos_w, rotation(quat_w))
+        beyond_rad = self.beyond_rad(poses_w)
+        if beyond_rad.max() > (beyond_rad[0] + 1e-3 if may_start_beyond else 0):
+            raise UserError(
+                f"asks for an attitude that the arm cannot reach at a height of {pos_w[beyond_rad.argmax(), 2]:.2f} m"
+            )
+        if not (span := min(round(SUSTAINED_S / SPACING_S), len(pos_w) - 1)):
+            return
+        wrists_w = placed(poses_w, self._wrist_in_tool) @ (1, 1j, 0)
+        moves = (wrists_w[span:] - wrists_w[:-span]) * np.exp(-1j * pointing_heading(poses_w[span // 2 :][: len(pos_w) - span]))
+        speed_m_s = (np.hypot(moves.real.clip(max=0), moves.imag).max() - ARM_ALONE_M) / (span * SPACING_S)
+        if speed_m_s > limits.retreat_speed_m_s:
+            raise UserError(f"needs {speed_m_s:.1f} m/s of the legs backward or sideways, over safety.retreat_speed_m_s")
+
+
+@functools.lru_cache(4)
+def decoded_reach(description: bytes) -> Reach:
+    return Reach(msgspec.json.decode(description, type=Description))
+
+
+def reach_of(description: Description) -> Reach:
+    """Sampling takes a tenth of a second, so it is done once for each robot."""
+    return decoded_reach(msgspec.json.encode(description))
