@@ -19,10 +19,10 @@ from scipy.spatial.transform import Rotation
 from umilegs.cli.commands import add_episode
 from umilegs.cli.recordings import chosen_episode
 from umilegs.configs.robot import TICK_S
-from umilegs.sim2real.drill.killed_loop import free_port
 from umilegs.sim2real.runtime.pilot import STARTED
 from umilegs.sim2real.runtime.sources import placed_at
 from umilegs.sim2real.simulation.relay import Relay
+from umilegs.sim2real.simulation.senders import free_port
 from umilegs.trajectories.episode import OPEN_WIDTH_M, SCORED_FROM_S
 from umilegs.trajectories.formats.run_log import Event, read_log
 from umilegs.trajectories.poses import from_row, heading_of

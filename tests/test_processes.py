@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import pty
 import random
 import signal
 import subprocess
@@ -13,7 +15,7 @@ import pytest
 from takes import as_text, reach, table_of
 
 from umilegs.sim2real.simulation.senders import free_port
-from umilegs.trajectories.formats.run_log import read_log
+from umilegs.trajectories.formats.run_log import Event, read_log
 
 pytestmark = pytest.mark.usefixtures("elsewhere")
 needs_dds = pytest.mark.needs("dds")
@@ -62,17 +64,18 @@ def test_three_processes_play_a_recording():
 
 
 @needs_dds
-def test_a_second_writer_is_refused_a_signal_damps_and_a_killed_runs_log_reads():
+def test_a_second_run_is_refused_a_signal_lays_the_robot_down_and_a_killed_runs_log_reads():
     with simulated_robot("mocap") as (_, run):
         with started(*run, "--log", "first.mcap", "--json") as first:
             wait_for(first.stderr, "Recording")
             first.stdin.write("u\n")
-            with started(*run) as second:
-                assert second.wait(60) == 2 and "another program is sending commands" in second.stderr.read()
+            for extra in ([], ["--legs-only"]):
+                with started(*run, *extra, "--log", "second.mcap") as second:
+                    assert second.wait(60) == 2 and "another program is sending commands" in second.stderr.read()
+            assert not Path("second.mcap").exists()
+            assert "battery 80% | motors 35 C | pose" in wait_for(first.stderr, "standing |")
             first.send_signal(signal.SIGTERM)
-            assert (
-                json.loads(first.stdout.read())["events"][-1]["text"] == "damped: the process got SIGTERM" and first.wait() == 1
-            )
+            assert json.loads(first.stdout.read())["events"][-1]["text"] == "lying: the process got SIGTERM" and first.wait() == 1
         with started(*run, "--log", "killed.mcap") as killed:
             wait_for(killed.stdout, "Recording")
             time.sleep(1)
@@ -84,3 +87,29 @@ def test_a_second_writer_is_refused_a_signal_damps_and_a_killed_runs_log_reads()
 def test_the_watchdog_damps(fault):
     with started("drill", "--only", fault, "--json") as drill:
         assert (report := json.loads(drill.stdout.read()))["safe"] == 1, report
+
+
+def test_a_lost_terminal_lays_the_robot_down():
+    ours, theirs = pty.openpty()
+    command = ["setsid", "--ctty", "--wait", sys.executable, "-m", "umilegs", "run", "--sim", "--log", "run.mcap"]
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as run:
+        os.close(theirs)
+        for awaited, key in ((b"Taken over:", b"u"), (b"standing |", b"")):
+            shown = b""
+            while awaited not in shown:
+                shown += os.read(ours, 999)
+            os.write(ours, key)
+        os.close(ours)
+        assert run.wait(90)
+    assert read_log(Path("run.mcap")).messages[Event][-1].text == "lying: the process got SIGHUP"
+
+
+@needs_dds
+def test_listening_shows_every_device_and_commands_nothing(umilegs_json):
+    with simulated_robot("mocap") as (robot, (_, *devices)):
+        checks = {each["check"]: each["reading"] for each in umilegs_json("listen", *devices, "--seconds", 3)["checks"]}
+        wrong = umilegs_json("listen", *devices, "--seconds", 3, "--localiser.body", 5, "--camera", "none", status=1)["checks"]
+        robot.terminate()
+        assert json.loads(robot.stdout.read())["commands"] == 0
+    assert "-2.7" in checks["The legs' zeros"] and "80%" in checks["Battery and heat"] and "85 mm" in checks["The arm's joints"]
+    assert [each["check"] for each in wrong if each["problem"]] == ["The localiser", "The camera"]

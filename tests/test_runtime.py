@@ -1,6 +1,7 @@
-"""`run`, `drill`, `calibrate` and `doctor` on the simulated robot in this process."""
+"""`run`, `calibrate` and `doctor` on the simulated robot in this process."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,39 +14,29 @@ from umilegs.cli.main import main
 from umilegs.cli.train import delay_range_ms
 from umilegs.configs.layers import as_toml
 from umilegs.configs.runtime import Calibration, Mount, SafetySettings
-from umilegs.sim2real.drill import faults
-from umilegs.sim2real.drill.scenario import Scenario
-from umilegs.sim2real.runtime.operator import BIT, Press
+from umilegs.sim2real.drill.scenario import Scenario, stroll
+from umilegs.sim2real.runtime.operator import BIT, Operator, Press
 from umilegs.sim2real.runtime.pilot import State
+from umilegs.sim2real.runtime.preflight import unfolded_leg
 from umilegs.sim2real.runtime.safety import Guard
 from umilegs.sim2real.runtime.sources import Playback
-from umilegs.sim2real.samples import Command
+from umilegs.sim2real.samples import LEG_SAMPLE, Command
 from umilegs.trajectories.episode import rotation
 from umilegs.trajectories.formats.run_log import read_log
 from umilegs.trajectories.readers import read_recording
 
 pytestmark = pytest.mark.usefixtures("elsewhere")
+REAL = "--interface none0 --arm can0 --arm-model X5_umi --localiser.address 127.0.0.1 --localiser.peer 127.0.0.1"
 LOCK_STEP = ("run", "--sim", "--lock-step", "--auto", "--log", "run.mcap")
 
 
 @pytest.fixture
 def standing():
     with Scenario(umilegs.load_controller(), 1) as scenario:
+        scenario.keep_log()
+        scenario.serve_policy(stroll())
         scenario.press(Press.STAND, 15, State.STANDING)
         yield scenario
-
-
-@pytest.mark.parametrize("fault", faults.FAULTS)
-def test_each_fault_ends_in_its_safe_state(umilegs_json, fault):
-    report = umilegs_json("drill", "--only", fault)
-    assert (report["faults"], report["safe"]) == (1, 1)
-    assert f"| `{fault}` |" in (docs := (Path(__file__).parents[1] / "docs/safety.md").read_text())
-    assert report["outcomes"][0]["state"] in docs.split(f"| `{fault}` |")[1].split("\n")[0].lower()
-
-
-def test_the_drill_can_fail(umilegs_json, monkeypatch):
-    monkeypatch.setattr(Guard, "exhaustion", lambda *_: None)
-    assert umilegs_json("drill", "--only", "hot-motor", status=1)["safe"] == 0
 
 
 @pytest.mark.parametrize("localiser", ["iphone", "mocap"])
@@ -106,10 +97,10 @@ def test_the_remote_takes_over_and_that_is_an_episode_for_training(standing):
 def test_it_lies_down_from_anywhere_without_hitting_itself(standing, height_m, pitch):
     standing.pilot.source = Playback(through((0, 0, height_m, 0.5, pitch, 0), (1, -0.1, 0.25, height_m, 0.5, pitch, -0.6)))
     standing.press(Press.GO, 0.3)
-    standing.collisions.clear()
     standing.press(Press.GO, 3.7)
+    assert standing.pilot.state is State.TRACKING
     standing.press(Press.LIE, 15, State.LYING)
-    assert standing.pilot.state is State.LYING and not standing.collisions
+    assert standing.pilot.state is State.LYING and not standing.judge.problems
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -126,12 +117,12 @@ def test_stop_latches_from_any_state_whatever_else_is_pressed(seed):
         assert scenario.pilot.state is State.DAMPED and not scenario.robot.model.actuator_gainprm[:, 0].any()
 
 
-def test_a_blocked_tool_stops_pushing(standing):
+def test_a_target_far_from_the_tool_comes_to_it(standing):
     standing.set_off()
     standing.pilot.plan.path.tool_pos_w[:, 1] += 0.5
-    standing.run(0.02)
+    standing.run(0.04)
     assert standing.pilot.state is State.HOLDING and "from its target" in standing.pilot.reason
-    assert standing.pilot.plan.pose_at(99)[:3] == pytest.approx(standing.pilot.tool.latest[:3], abs=0.02)
+    assert standing.pilot.plan.pose_at(99)[:3] == pytest.approx(standing.pilot.tool.latest[:3], abs=0.06)
 
 
 def test_each_limit_on_the_joints_is_kept():
@@ -163,11 +154,77 @@ def test_each_limit_on_the_joints_is_kept():
         ("--sim --data take.csv --surface-height -0.3", "past safety.floor_m"),
         ("--sim --data take.csv --safety.target-speed-m-s 0.1", "over safety.target_speed_m_s"),
         ("--sim --safety.tilt-deg nan", "safety.tilt_deg"),
+        ("--sim --data overhead.csv", "cannot reach at a height of 0.95 m"),
+        ("--sim --data backward.csv", "over safety.retreat_speed_m_s"),
+        ("--sim --data take.csv --hoisted", "all of the robot"),
+        ("--sim --calibration unturned.toml", "not of unit length"),
+        ("--sim --calibration late.toml", "latency_ms is over"),
+        ("--sim --calibration jointed.toml", "joint9 is no joint"),
+        ("--interface none0 --arm can0 --arm-model X5", "75 mm from where"),
+        (REAL, "mount is unknown"),
+        (f"{REAL} --calibration jointed.toml", "mount is unknown"),
+        (f"{REAL} --calibration simulated.toml --wiggle", "measured on a simulated robot"),
     ],
 )
 def test_what_could_not_end_well_is_refused_before_anything_opens(capfd, arguments, message):
     Path("take.csv").write_text(as_text(table_of(reach())))
+    Path("overhead.csv").write_text(as_text(table_of(through((0, 0, 0.4, 0, 0, 0), (2, 0, 0, 0.95, 0, 1.5, 0)))))
+    Path("backward.csv").write_text(as_text(table_of(through((0, 0, 0.4, 0, 0, 0), (2.5, -2, 0, 0.4, 0, 0, 0)))))
+    Path("unturned.toml").write_text("[iphone]\nquat_wxyz = [0, 0, 0, 0]")
+    Path("late.toml").write_text("[iphone]\nlatency_ms = 700")
+    Path("jointed.toml").write_text("[joint_delay_ms]\njoint9 = 10")
+    Path("simulated.toml").write_text("is_simulated = true")
     assert main(["run", *arguments.split()]) == 2 and message in capfd.readouterr().err
+    assert not Path("logs").exists()
+
+
+def test_a_run_that_stops_short_fails_and_says_why(umilegs_json):
+    Path("roll.csv").write_text(
+        as_text(table_of(through((0, 0, 0.4, 0, 0.3, 0), (2, 0, 0, 0.4, 2.2, 0.3, 0), (3, 0, 0, 0.4, 2.2, 0.3, 0))))
+    )
+    result = umilegs_json(*LOCK_STEP, "--data", "roll.csv", status=1)
+    assert result["state"] == "lying" and re.search("deg from its target|would hit", result["fault"])
+
+
+@pytest.mark.parametrize(("options", "moved"), [("--legs-only", "legs"), ("--arm-only", "arm"), ("--hoisted", "legs arm")])
+def test_a_rehearsal_moves_only_its_own_joints(umilegs_json, options, moved):
+    result = umilegs_json(*LOCK_STEP, options)
+    assert [event["text"].split(":")[0] for event in result["events"]] == [
+        "rising",
+        "standing",
+        "wiggling",
+        "standing",
+        "lowering",
+        "lying",
+    ]
+    travel = np.ptp([tick.joint_pos for tick in read_log(Path("run.mcap")).ticks], axis=0)
+    assert (travel[:12].max() > 0.8, travel[12:].max() > 0.8) == ("legs" in moved, "arm" in moved)
+
+
+def test_slow_limits_slow_a_recording_to_fit(umilegs_json):
+    Path("take.csv").write_text(as_text(table_of(through((0, 0, 0.4, 0, 0.3, 0), (0.6, 0, 0.3, 0.4, 0, 0.3, 0)))))
+    umilegs_json(*LOCK_STEP, "--data", "take.csv", "--slow")
+    path_w = np.array([tick.target_pose_w[:3] for tick in read_log(Path("run.mcap")).ticks if tick.state == "tracking"])
+    assert np.ptp(path_w[:, 1]) == pytest.approx(0.3, abs=0.01)
+    assert 0.3 < np.linalg.norm(np.diff(path_w, axis=0), axis=1).max() / 0.02 < 0.5
+
+
+def test_a_leg_that_booted_unfolded_is_named():
+    controller, legs = umilegs.load_controller(), np.zeros(1, LEG_SAMPLE)
+    legs["joint_pos"] = controller.lying_pose[:12] + 0.3
+    assert unfolded_leg(legs, controller) is None
+    legs["joint_pos"][0, 4] -= 2 * np.pi / 6.33
+    assert "FR_thigh_joint reads 0.61 rad" in unfolded_leg(legs, controller)
+
+
+@pytest.mark.parametrize(
+    ("typed_s", "goes"),
+    [([0], 1), ([0, 0.3], 2), ([0, 1.5], 2), ([0, *np.arange(0.25, 3, 0.03)], 1), ([0, *np.arange(0.66, 3, 0.1), 5], 2)],
+)
+def test_a_held_g_is_one_go(typed_s, goes):
+    ticks = np.bincount(np.round(np.array(typed_s) / 0.02).astype(int), minlength=300)
+    operator = Operator(iter("g" * count for count in ticks).__next__)
+    assert sum(operator.wishes(0.02 * tick, np.zeros(0, LEG_SAMPLE)).presses.count(Press.GO) for tick in range(300)) == goes
 
 
 @pytest.mark.parametrize(("kind", "latency_ms"), [("iphone", 112), ("mocap", 18)])

@@ -3,6 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation, Slerp
 
 from umilegs.trajectories.generator import generate_episodes
+from umilegs.trajectories.poses import as_row, from_row
 from umilegs.trajectories.readers import split_held_out
 
 
@@ -36,3 +37,12 @@ def test_held_out_episodes_are_never_trained_on(count, held):
     training, held_out = split_held_out(list(range(count)), 0)
     assert len(held_out) == held
     assert sorted(training + held_out) == list(range(count))
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (50, 3)])
+def test_rows_and_matrices_are_scipys(shape):
+    rows = np.random.default_rng(0).normal(size=(*shape, 7))
+    matrices, turn = from_row(rows), Rotation.from_quat(rows[..., 3:], scalar_first=True)
+    np.testing.assert_allclose(matrices[..., :3, :3], turn.as_matrix(), atol=1e-12)
+    expected = Rotation.from_matrix(turn.as_matrix()).as_quat(scalar_first=True)
+    np.testing.assert_allclose(as_row(matrices), np.concatenate([rows[..., :3], expected], -1), atol=1e-12)

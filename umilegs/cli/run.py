@@ -51,7 +51,9 @@ def settings_of(options: argparse.Namespace, controller: Controller, rehearsal: 
         raise UserError("name the robot's network with --interface, or pass --sim. No default ever reaches a robot.")
     simulated = None
     if options.sim or settings.interface == LOOPBACK:
-        from umilegs.sim2real.simulation.localiser import SIMULATED_CALIBRATION as simulated
+        from umilegs.sim2real.simulation.localiser import SIMULATED_CALIBRATION
+
+        simulated = SIMULATED_CALIBRATION
     elif options.auto:
         raise UserError("--auto is for simulated robots. A real one needs its operator.")
     if options.lock_step and not (options.sim and options.auto and not options.policy and not options.umi_server):

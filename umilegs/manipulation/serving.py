@@ -1,5 +1,7 @@
 """A diffusion policy as the bridge sees it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from umilegs.configs.policy import CAMERA, Series
@@ -10,7 +12,7 @@ from umilegs.sim2real.bridge.protocol import Needs
 from umilegs.sim2real.bridge.server import Chunk, Observation
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Floats
 from umilegs.trajectories.images import as_umi_sees
-from umilegs.trajectories.relative import from_actions, in_world, seen_from, umi_picture_input, umi_pose_inputs
+from umilegs.trajectories.relative import from_actions, in_umi_axes, in_world, seen_from, umi_picture_input, umi_pose_inputs
 
 
 class ServedPolicy:
@@ -45,6 +47,9 @@ class ServedPolicy:
         return inputs
 
     def __call__(self, seen: Observation, noise: Floats | None = None) -> Chunk:
+        if self.shape.pose_form == "rel":  # Its differences are in world axes, so the world must face as the demonstrations' did
+            tools_w, start_w = (in_umi_axes(poses_w, seen.start_pose_w) for poses_w in (seen.tool_poses_w, seen.start_pose_w))
+            seen = replace(seen, tool_poses_w=tools_w, start_pose_w=start_w)
         poses, widths_m = from_actions(self.policy.predict(self.inputs(seen), noise))
         present_w = seen.tool_poses_w[-1]
         times_s = self.slowing * self.shape.actions.step_s * np.arange(len(poses))

@@ -4,7 +4,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from umilegs.trajectories.episode import Floats, rotation, wxyz
+from umilegs.trajectories.episode import Floats, rotation
+
+
+def product_table() -> Floats:
+    """A rotation matrix is linear in the 16 products of its quaternion's parts. The transpose maps it back to 4 q q^T - I."""
+    units = np.eye(4)
+
+    def scaled_axes(quat: Floats) -> Floats:
+        return np.asarray((quat @ quat * rotation(quat).as_matrix()).round().ravel())
+
+    own = [scaled_axes(unit) for unit in units]
+    return np.array([(scaled_axes(units[a] + units[b]) - own[a] - own[b]) / 2 for a in range(4) for b in range(4)])
+
+
+AXES_OF_PRODUCTS = product_table()
 
 
 def as_matrix(pos: ArrayLike, turn: Rotation | Floats) -> Floats:
@@ -14,9 +28,18 @@ def as_matrix(pos: ArrayLike, turn: Rotation | Floats) -> Floats:
     return matrix
 
 
+def to_axes(quat_wxyz: ArrayLike) -> Floats:
+    """Rotation matrices. SciPy takes five times as long over a single one, and the control loop makes several a tick."""
+    quat = np.asarray(quat_wxyz, float)
+    if not (squared := np.vecdot(quat, quat)).all():
+        raise ValueError("a quaternion is zero")
+    products = (quat[..., :, None] * quat[..., None, :]).reshape(*quat.shape[:-1], 16)
+    return np.asarray((products @ AXES_OF_PRODUCTS / squared[..., None]).reshape(*quat.shape[:-1], 3, 3))
+
+
 def from_row(row: ArrayLike) -> Floats:
-    row = np.array(row, float)
-    return as_matrix(row[..., :3], rotation(row[..., 3:]))
+    row = np.asarray(row, float)
+    return as_matrix(row[..., :3], to_axes(row[..., 3:]))
 
 
 def turn_of(matrix: Floats) -> Rotation:
@@ -24,7 +47,10 @@ def turn_of(matrix: Floats) -> Rotation:
 
 
 def as_row(matrix: Floats) -> Floats:
-    return np.concatenate([matrix[..., :3, 3], wxyz(turn_of(matrix))], -1)
+    shape = matrix.shape[:-2]
+    products = np.eye(4) + (matrix[..., :3, :3].reshape(*shape, 9) @ AXES_OF_PRODUCTS.T).reshape(*shape, 4, 4)
+    quat = np.vecmat(np.eye(4)[products.diagonal(0, -2, -1).argmax(-1)], products)  # Each row is a multiple; this is the longest
+    return np.concatenate([matrix[..., :3, 3], quat / np.sqrt(np.vecdot(quat, quat))[..., None]], -1)
 
 
 def angle_between(quat: Floats, other: Floats) -> Floats:
@@ -42,7 +68,7 @@ def pointing_heading(tool_poses: Floats) -> Floats:
 
 
 def tool_heading_of(tool_quat_w: Floats) -> float:
-    return float(pointing_heading(rotation(np.array(tool_quat_w)).as_matrix()))
+    return float(pointing_heading(to_axes(tool_quat_w)))
 
 
 def is_rigid(matrix: Floats) -> bool:

@@ -67,11 +67,3 @@ def require_dialable(server: str) -> None:
     """Of an endpoint. A server may listen on any host or any port, but it has to be reached at one."""
     if server.startswith("tcp://") and not re.fullmatch(r"tcp://[a-zA-Z0-9][\w.-]*:0*[1-9]\d*", server, re.ASCII):
         raise UserError(f"{server} names no one server. Give its host and port, such as {DEFAULT_ADDRESS}.")
-
-
-def waiting(socket: zmq.Socket, most: int) -> list[list[bytes]]:
-    messages: list[list[bytes]] = []
-    with contextlib.suppress(zmq.Again):
-        while len(messages) < most:
-            messages.append(socket.recv_multipart(zmq.NOBLOCK))
-    return messages

@@ -20,7 +20,7 @@ FELL, STRUCK, PRESSED = "it fell", "it struck itself", "it pressed"
 
 
 class Judge:
-    """Call `watch` every tick. Its weight on the ground is no press, and a slack arm that sinks onto the head no strike."""
+    """Call `watch` every tick. The weight of a lying robot is no press, and a slack arm that sinks onto the head no strike."""
 
     def __init__(self, robot: SimulatedRobot) -> None:
         self.robot, model = robot, robot.model
@@ -63,7 +63,7 @@ class Judge:
                 continue
             if is_supporting and not self._is_arm[own[0]] and sinking_m_s > CRASH_M_S:
                 self._note(FELL, f"{in_words(model, pair)} at {sinking_m_s:.1f} m/s")
-            if is_supporting and not self._is_arm[own[0]] and (data.qpos[2] < LOW_BASE_M or self.is_slack()):
+            if len(own) == 1 and not self._is_arm[own[0]] and (self.is_slack() or (is_supporting and data.qpos[2] < LOW_BASE_M)):
                 continue
             mujoco.mj_contactForce(model, data, number, wrench)
             if len(own) == 1:

@@ -1,5 +1,6 @@
 """Random motions, and surroundings that are in their way."""
 
+import functools
 from collections.abc import Callable
 
 import mujoco
@@ -43,7 +44,7 @@ def dash(rng: Generator) -> Episode:
 
 
 MOTIONS: dict[str, Callable[[Generator], Episode]] = {
-    **{kind: (lambda rng, kind=kind: generator.generate_episode(rng, kind)) for kind in generator.KINDS},  # type: ignore[misc]
+    **{kind: functools.partial(generator.generate_episode, kind=kind) for kind in generator.KINDS},
     "wild": wild,
     "dash": dash,
 }

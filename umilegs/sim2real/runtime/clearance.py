@@ -65,14 +65,17 @@ class Clearance:
         names = [f"the {self._sphere_names[s]} would hit the {self._colliders[c].name}" for c, s in zip(*pairs, strict=True)]
         return gaps_m[pairs], np.matvec(sweeps, away_b) * parts_them, names
 
-    def correction(self, posture: Posture, to_go_rad: Floats, arm_vel: Floats, kp: Floats) -> tuple[Floats, float, str]:
-        """The change to targets that would take the arm `to_go_rad` further, the metres that it gives up, and why."""
-        change, given_up_m, why = np.zeros(len(kp)), 0.0, ""
+    def correction(self, posture: Posture, to_go_rad: Floats, arm_vel: Floats, compliance: Floats) -> tuple[Floats, float, str]:
+        """The change to the arm's targets, the metres that it gives up, and why.
+
+        Each row of `to_go_rad` is one guess at how much further the targets would take the arm. The worst counts.
+        """
+        change, given_up_m, why = np.zeros(len(compliance)), 0.0, ""
         for gap_m, slope, name in zip(*self.gaps(posture), strict=True):
             closing_m = min(LOOK_AHEAD_S * slope @ arm_vel, 0)
-            short_m = MARGIN_M - gap_m - closing_m - slope @ (to_go_rad + change)
+            short_m = MARGIN_M - gap_m - closing_m - ((to_go_rad + change) @ slope).min()
             if gap_m < WATCHED_M and short_m > 0:
-                give = slope / kp  # As a push at that point would bend the arm
+                give = slope * compliance  # As a push at that point would bend the arm
                 change += give * short_m / (slope @ give + 1e-6)
                 given_up_m, why = max((given_up_m, why), (short_m, name))
         return change.clip(-MAX_CHANGE_RAD, MAX_CHANGE_RAD), given_up_m, why

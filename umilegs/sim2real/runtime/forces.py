@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from umilegs.configs.robot import ARM, JOINTS, LEGS, TICK_S
+from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEGS, TICK_S
 from umilegs.sim2real.runtime.kinematics import Kinematics, Posture
 from umilegs.sim2real.samples import Command
 from umilegs.trajectories.episode import Floats
@@ -41,6 +41,8 @@ class ExternalForces:
     def __init__(self, kinematics: Kinematics) -> None:
         self.kinematics = kinematics
         self.on_tool_b, self.on_feet_b = np.zeros(3), np.zeros((4, 3))
+        self.on_arm_joints = np.zeros(ARM_JOINTS)
+        """Newton metres."""
         self.on_body_b = np.zeros(3)
         """On anything but the feet, the tool included. Mass that the model lacks counts as a downward force."""
         self._places: deque[tuple[float, Floats]] = deque(maxlen=3)
@@ -57,6 +59,7 @@ class ExternalForces:
         accels_b = bend[:-JOINTS].reshape(-1, 3) @ to_level + accel
         external = kinematics.torques(posture, accels_b) + kinematics.armature * bend[-JOINTS:] - torque
         self.on_feet_b = posture.foot_forces(external[LEGS])
+        self.on_arm_joints = smoothed(self.on_arm_joints, external[ARM], spans_s[1], TOOL_SMOOTHING_S)
         self.on_tool_b = smoothed(self.on_tool_b, posture.tool_force(external[ARM]), spans_s[1], TOOL_SMOOTHING_S)
         unexplained_b = kinematics.mass_kg @ accels_b - self.on_feet_b.sum(0)
         self.on_body_b = smoothed(self.on_body_b, unexplained_b, spans_s[1], BODY_SMOOTHING_S)

@@ -12,7 +12,7 @@ GRAVITY_M_S2 = 9.81
 WRIST_LINK = 1 + LEG_JOINTS + 3
 METRES_PER_RADIAN = 0.3  # Weighs a turn against a shift, and a moment against a force
 WRENCH_DAMPING = 3e-4  # Bounds the force that is inferred along an arm that is nearly straight
-LEG_DAMPING, LEG_ITERATIONS = 1e-5, 8
+LEG_DAMPING, LEG_ITERATIONS = 1e-5, 5
 NEXT, PREVIOUS = np.array([1, 2, 0]), np.array([2, 0, 1])
 
 
@@ -105,7 +105,7 @@ class Kinematics:
         joint_pos = np.array(joint_pos)
         for _ in range(LEG_ITERATIONS):
             posture = self.at(joint_pos)
-            joint_pos[LEGS] += solved(posture.foot_jacobians_t.mT, feet_b - posture.feet).ravel().clip(-0.3, 0.3)
+            joint_pos[LEGS] += solved(posture.foot_jacobians_t.mT, feet_b - posture.feet).ravel().clip(-0.5, 0.5)
         return joint_pos
 
     def torques(self, posture: Posture, link_accels_b: Floats) -> Floats:

@@ -43,7 +43,7 @@ SLACK = (State.LYING, State.DAMPED)
 FOLLOWING = (State.TRACKING, State.TAKEN_OVER)
 CONTROLLED = (State.HOLDING, *FOLLOWING, State.SETTLING)
 STILL_RAD_S, STILL_FOR_S, LONGEST_SETTLING_S = 1.5, 0.3, 2.5
-STIFFENING_S, DRIFTING_S = 0.4, 1.5
+STIFFENING_S, DRIFTING_S = 0.4, 0.8
 STARTED, ASKED = "the controller is on", "the operator asked"
 NO_FAULTS = ("", STARTED, ASKED, FINISHED)
 
@@ -100,7 +100,8 @@ class Pilot:
 
     def _enter(self, state: State, reason: str = "") -> None:
         self.state, self.reason, self.since_s = state, reason, self.now_s
-        self.fault = self.fault if reason in NO_FAULTS else self.fault or reason
+        if reason not in NO_FAULTS and reason not in self.fault:
+            self.fault = f"{self.fault}; then {reason}" if self.fault else reason
         self.tell(f"{state}: {reason}" if reason else state)
 
     def damp(self, reason: str) -> None:
@@ -148,7 +149,7 @@ class Pilot:
 
     def _strand(self, reason: str) -> None:
         self.is_stranded, self._may_land_on_arm = True, False
-        self.poser.stand(self.command.targets)
+        self.poser.stand(self.command.targets, is_urgent=self.state is State.LOWERING)
         self._enter(State.STANDING, reason)
 
     def step(self, now_s: float, legs: Samples, arm: Samples, fix: Fix | None, wishes: Wishes) -> Command:
@@ -200,7 +201,9 @@ class Pilot:
         return self.guard.emergency(self.body.imu_quat, self.body.joint_pos, self.body.joint_vel)
 
     def _reason_to_catch(self) -> str | None:
-        if self.state in CONTROLLED and (reason := self.tracker.toppling()):
+        if self.rehearsal.is_on_its_feet and (reason := self.guard.toppling(self.body, self.state in CONTROLLED)):
+            return reason
+        if self.state in CONTROLLED and (reason := self.tracker.skid()):
             return reason
         if self.state in CONTROLLED and self.now_s - self._stepping_s < STILL_FOR_S and (reason := self.vitals.silent_legs()):
             return reason
@@ -225,7 +228,7 @@ class Pilot:
         if reason := self._reason_to_damp():
             self.damp(reason)
         elif not self._is_caught and (reason := self._reason_to_catch()):
-            self._is_caught = True
+            self._is_caught, self.is_stranded = True, False
             self.poser.catch(self.command.targets, self.body.kinematics)
             self._enter(State.LOWERING, reason)
         elif reason := self.vitals.silent_legs():
@@ -249,17 +252,15 @@ class Pilot:
             self.wind_down(reason)
         if not self.body.is_fresh:
             return
-        if reason := tracker.give_way(self.vitals.can_feel_arm):
-            self.hold(reason)
-        elif self.vitals.can_feel_arm and not tracker.is_giving_way and (reason := self.guard.near_miss or tracker.miss()):
-            self.plan.stop_at(self.now_s, self.tool.latest, may_coast=True)
+        can_feel_arm = self.vitals.can_feel_arm
+        if reason := tracker.give_way(can_feel_arm) or (tracker.give_up(self.guard.near_miss) if can_feel_arm else None):
             self.hold(reason)
 
     def _protect_posing(self) -> None:
-        if self.state is State.LOWERING and self.guard.is_propped_up(self.body):
-            self._strand("something is under the robot or its arm. Clear it, then press lie down")
-        elif self.state is State.RISING and self.guard.is_held_down(self.body):
-            self.wind_down("something is over the robot")
+        if self.state is State.LOWERING and (self.guard.is_propped_up(self.body) or self.poser.is_hemmed_in):
+            self._strand("something is in the way of lying down. Clear it, then press lie down")
+        elif self.state is State.RISING and (self.guard.is_held_down(self.body) or self.poser.is_hemmed_in):
+            self.wind_down("something is in the way of standing up")
 
     def _obey(self, press: Press) -> None:
         state, now_s = self.state, self.now_s
@@ -312,8 +313,8 @@ class Pilot:
     def _leave_standing(self) -> None:
         if not self.poser.is_over:
             raise UserError("the robot is still moving")
-        if not self.poser.is_standing:
-            raise UserError("the joints are not in the standing pose. Lie down and stand up again")
+        if not self.poser.is_standing(self.body):
+            raise UserError("the joints are not in the standing pose. Clear the way, lie down and stand up again")
         if self.wiggles:
             return self._resume(State.WIGGLING)
         self.locator.anchor(self.now_s, self.body.imu_quat, float(np.mean(self._heights_m)))
@@ -324,6 +325,7 @@ class Pilot:
         self.tracker = Tracker(
             self.controller, self.locator, self.body, self.reach, self.limits, self.now_s, self.command.width_m
         )
+        self.poser.unlean()
         self._resume(State.HOLDING, STARTED)
 
     def _pose(self, elapsed_s: float) -> Command:
@@ -339,12 +341,16 @@ class Pilot:
             return Command(self.body.joint_pos, np.zeros(JOINTS), self.slack_kd, width_m)
         self._heights_m.append(self.body.height_m)
         stiffness = min(since_s / STIFFENING_S + 0.05, 1) if self.state is State.RISING else 1
-        targets = self.poser.targets(elapsed_s, self.body, self.vitals.can_feel_arm and self.rehearsal.has_arm)
+        is_on_its_feet = self.rehearsal.is_on_its_feet and not self._is_caught and self.state is not State.WIGGLING
+        targets = self.poser.targets(elapsed_s, self.body, self.vitals.can_feel_arm and self.rehearsal.has_arm, is_on_its_feet)
         if self.state is State.WIGGLING:
             offsets, width_m = postures.wiggle(since_s)
             targets = targets + offsets * self.rehearsal.driven
-        is_landing = self._is_caught and since_s > postures.LIFTING_S + postures.BRACING_S  # Damping cushions it
-        return Command(targets, stiffness * controller.kp, self.slack_kd if is_landing else controller.kd, width_m)
+        command = Command(targets, stiffness * controller.kp, controller.kd, width_m)
+        if self._is_caught and since_s > postures.LIFTING_S + postures.BRACING_S:  # Damping cushions it, and then lets it sink
+            command.kd = self.slack_kd
+            command.kp[LEGS] *= np.clip(2 - since_s / postures.BRACED_S, 0, 1)
+        return command
 
     def _track(self) -> Command:
         targets = self.tracker.step(self.now_s, self.stance)

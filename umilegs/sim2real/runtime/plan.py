@@ -15,7 +15,7 @@ from umilegs.trajectories.poses import angle_between
 
 GRID_S, LONGEST_S, SPEED_WINDOW = 0.01, 4.0, 4
 CATCH_UP_M_S, CATCH_UP_RAD_S, MOST_GAP_RAD = 0.3, 1.5, 1.5
-BRAKING_S = 0.1
+BRAKING_S, YIELDING_M_S = 0.1, 0.4
 COMMITTED_S = 0.12  # The arm is already moving toward targets this near, so changing them would jolt it
 REMEMBERED_TICKS, REACH_STRIDE = 200, round(SPACING_S / GRID_S)
 
@@ -73,11 +73,17 @@ class Plan:
         self.start_s, self.path = now_s, Episode(times_s, pos_w, quat_w, np.full(len(times_s), self.width_at(now_s)))
 
     def stop_at(self, now_s: float, pose_w: Floats, may_coast: bool) -> None:
-        """Come to rest from another pose. Coasting keeps the speed for a moment, which a walking robot needs."""
+        """Come to rest at another pose. Coasting keeps the speed for a moment, which a walking robot needs."""
         self.brake(now_s)
         path = self.path
-        pos_w = pose_w[:3] + may_coast * (path.tool_pos_w - path.tool_pos_w[0]) * (1, 1, 0)
-        self.path = Episode(path.times_s, fenced(pos_w, self.limits), np.tile(pose_w[3:], (len(pos_w), 1)), path.width_m)
+        gap_w = pose_w[:3] - path.tool_pos_w[0]
+        span_s = np.clip(np.linalg.norm(gap_w) / YIELDING_M_S, 4 * TICK_S, path.duration_s)
+        share = minimum_jerk((path.times_s / span_s).clip(max=1))[:, None]
+        pos_w = path.tool_pos_w[0] + share * gap_w + may_coast * (path.tool_pos_w - path.tool_pos_w[0]) * (1, 1, 0)
+        quat_w = (1 - share) * path.tool_quat_w[0] + share * np.copysign(1, pose_w[3:] @ path.tool_quat_w[0]) * pose_w[3:]
+        self.path = Episode(
+            path.times_s, fenced(pos_w, self.limits), quat_w / np.linalg.norm(quat_w, axis=1, keepdims=True), path.width_m
+        )
 
     def shift(self, by_w: Floats) -> None:
         self.path = replace(self.path, tool_pos_w=fenced(self.path.tool_pos_w + by_w, self.limits))

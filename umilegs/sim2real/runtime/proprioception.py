@@ -7,11 +7,13 @@ import numpy as np
 from umilegs.configs.robot import ARM, JOINTS, LEGS, TICK_S
 from umilegs.configs.runtime import Calibration
 from umilegs.sim2real.runtime.forces import CommandedTorque, ExternalForces, FootSensors
-from umilegs.sim2real.runtime.kinematics import GRAVITY_M_S2, Kinematics
+from umilegs.sim2real.runtime.kinematics import GRAVITY_M_S2, Kinematics, cross
 from umilegs.sim2real.samples import USUAL_MOTOR_DELAY_S, Command, Samples
-from umilegs.trajectories.episode import Floats, rotation
+from umilegs.trajectories.episode import Floats
+from umilegs.trajectories.poses import to_axes
 from umilegs.wbc.loading import Description
 
+TILT_AHEAD_S = 0.1
 MAX_READING = 1e5  # No reading in SI units or counts comes near it
 
 
@@ -22,6 +24,11 @@ def sound(samples: Samples) -> Samples:
     if "imu_quat" in names:
         is_sound &= abs(np.vecdot(samples["imu_quat"], samples["imu_quat"]) - 1) < 0.05
     return samples if is_sound.all() else samples[is_sound]
+
+
+def mean(rows: Floats) -> Floats:
+    """In a third of the time that NumPy's takes over so few."""
+    return np.asarray(np.add.reduce(rows) / len(rows))
 
 
 def last_tick_of(samples: Samples) -> Samples:
@@ -44,13 +51,14 @@ class Proprioception:
         return np.concatenate([self.legs[name][-1], self.arm[name][-1]])
 
     def _mean(self, name: str) -> Floats:
-        return np.concatenate([self.legs[name].sum(0) / len(self.legs), self.arm[name].sum(0) / len(self.arm)])
+        return np.concatenate([mean(self.legs[name]), mean(self.arm[name])])
 
     def _locate(self) -> None:
         self.joint_pos, self.joint_vel = self._joints("joint_pos"), self._joints("joint_vel")
         self.mean_joint_vel, self.torque = self._mean("joint_vel"), self._mean("torque")
+        self.gyro, self.accel = mean(self.legs["gyro"]), mean(self.legs["accel"])
         self.imu_quat = self.legs["imu_quat"][-1]
-        self.to_level = rotation(np.array(self.imu_quat)).as_matrix()
+        self.to_level = to_axes(self.imu_quat)
         self.up_b = self.to_level[2]
         self.posture = self.kinematics.at(self.joint_pos)
         self.gravity_torque = self.kinematics.torques(self.posture, GRAVITY_M_S2 * self.up_b)
@@ -65,14 +73,20 @@ class Proprioception:
         if not self.is_fresh:
             return
         torque = np.concatenate([self.torque[LEGS], self.commanded_torque[ARM]])
-        accel = self.legs["accel"].mean(0)
-        self.forces.update(self.legs["time_s"][-1], self.posture, self.joint_pos, self.to_level, accel, torque)
+        self.forces.update(self.legs["time_s"][-1], self.posture, self.joint_pos, self.to_level, self.accel, torque)
         self.foot_loads_n = self.forces.on_feet_b @ self.up_b
-        self.foot_sensors.learn(self.legs["foot_force"].mean(0), self.foot_loads_n)
+        self.foot_sensors.learn(mean(self.legs["foot_force"]), self.foot_loads_n)
 
     @property
-    def tilt_deg(self) -> float:
-        return float(np.degrees(np.arccos(min(self.up_b[2], 1))))
+    def coming_tilt_deg(self) -> Floats:
+        """The sizes of pitch and roll, a moment ahead."""
+        up_b = self.up_b + TILT_AHEAD_S * cross(self.up_b, self.gyro) * self.is_fresh
+        return np.asarray(np.degrees(np.arctan2(abs(up_b[:2]), up_b[2])))
+
+    def push_on_body_b(self, can_feel_arm: bool) -> Floats:
+        """The level force on anything but the feet and the hand. On a knee, about half of it is felt."""
+        force_b = self.forces.on_body_b - self.forces.on_tool_b * can_feel_arm
+        return np.asarray(force_b - (force_b @ self.up_b) * self.up_b)
 
     @property
     def height_m(self) -> float:
@@ -86,4 +100,4 @@ class Proprioception:
         if not self.is_fresh:  # Integrating the last rates again would run the estimate away. It coasts instead
             return readings | {"gyro": np.zeros(3), "accel": GRAVITY_M_S2 * self.up_b, "foot_force": np.zeros(4)}
         foot_force = self.foot_sensors.newtons(self.legs["foot_force"][-1], self.foot_loads_n)
-        return readings | {"gyro": self.legs["gyro"][-1], "accel": self.legs["accel"].mean(0), "foot_force": foot_force}
+        return readings | {"gyro": self.legs["gyro"][-1], "accel": self.accel, "foot_force": foot_force}

@@ -10,8 +10,8 @@ from umilegs.configs.robot import ARM, ARM_JOINTS, LEG_JOINTS
 from umilegs.configs.runtime import SafetySettings
 from umilegs.errors import UserError
 from umilegs.sim2real.runtime.kinematics import METRES_PER_RADIAN, WRIST_LINK, Kinematics, placed
-from umilegs.trajectories.episode import Floats, rotation
-from umilegs.trajectories.poses import as_matrix, pointing_heading
+from umilegs.trajectories.episode import Floats
+from umilegs.trajectories.poses import as_matrix, pointing_heading, to_axes
 from umilegs.wbc.loading import Description
 
 SAMPLES = 40_000
@@ -53,7 +53,7 @@ class Reach:
 
     def require(self, pos_w: Floats, quat_w: Floats, limits: SafetySettings, may_start_beyond: bool = False) -> None:
         """The poses are SPACING_S apart."""
-        poses_w = as_matrix(pos_w, rotation(quat_w))
+        poses_w = as_matrix(pos_w, to_axes(quat_w))
         beyond_rad = self.beyond_rad(poses_w)
         if beyond_rad.max() > (beyond_rad[0] + 1e-3 if may_start_beyond else 0):
             raise UserError(

@@ -91,11 +91,16 @@ def opened_camera(settings: RunSettings, calibration: Calibration) -> contextlib
 
 @contextlib.contextmanager
 def opened_arm(settings: RunSettings, controller: Controller) -> Iterator[Limb]:
-    if settings.interface != LOOPBACK:
-        with arx5.arm_process(settings, controller) as arm:
-            yield arm
-        return
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+    is_simulated = settings.interface == LOOPBACK
+    with socket.socket(socket.AF_UNIX) as claim, contextlib.ExitStack() as stack:
+        try:  # Opening the SDK damps the motors, which would drop an arm that another run holds
+            claim.bind(f"\0umilegs-arm-claim-{domain_of(settings) if is_simulated else settings.arm}")
+        except OSError:
+            raise UserError("another program is sending commands to the arm, or listening to it. Stop it first.") from None
+        if not is_simulated:
+            yield stack.enter_context(arx5.arm_process(settings, controller))
+            return
+        connection = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         if connection.connect_ex(simulated_arm_address(domain_of(settings))):
             raise UserError(f"no simulated robot is on domain {domain_of(settings)}. Start `umilegs sim-robot` first.")
         yield RemoteArm(connection, time.monotonic)
@@ -117,8 +122,8 @@ def hardware(
 ) -> Iterator[Rig]:
     """Every device has answered before sport mode is released, which is the first thing that can move the robot."""
     with contextlib.ExitStack() as stack:
-        absent = (AbsentLimb(joints, controller.lying_pose, time.monotonic) for joints in (LEGS, ARM))
-        rig = Rig(next(absent), next(absent), PoseFeed())
+        no_legs, no_arm = (AbsentLimb(joints, controller.lying_pose, time.monotonic) for joints in (LEGS, ARM))
+        rig = Rig(no_legs, no_arm, PoseFeed())
         if rehearsal == WHOLE_ROBOT:
             rig.poses = stack.enter_context(opened_localiser(settings))
         if settings.camera:

@@ -14,6 +14,7 @@ from umilegs.wbc.loading import Description
 STRAINED_SHARE = 0.95
 NEAR_MISS_M = 0.03  # What keeping clear may cost the tool before the robot holds
 LYING_HEIGHT_M, BELLY_DOWN_M = 0.08, 0.17  # Of the base: on the floor, and where its underside may first touch
+TOPPLING_DEG, STIFF_TOPPLING_DEG = np.array([35, 28]), np.array([24, 19])  # Pitch and roll. Stiff legs cannot step
 PROPPED_ALLOWANCE_N, UNKNOWN_LOAD_N = 10.0, 50.0
 
 
@@ -52,6 +53,10 @@ class Guard:
             return f"{self.names[self._relaxed_s.argmin()]} has been at its torque limit for {self.limits.strain_s:g} s"
         return None
 
+    def toppling(self, body: Proprioception, is_controlled: bool) -> str | None:
+        is_toppling = (body.coming_tilt_deg > (TOPPLING_DEG if is_controlled else STIFF_TOPPLING_DEG)).any()
+        return "the robot is losing its balance" if is_toppling and body.height_m > BELLY_DOWN_M else None
+
     def tare(self, body: Proprioception) -> None:
         """While standing free, since a computer and a battery weigh more than the model says."""
         self._lift_n = float(body.forces.on_body_b @ body.up_b)
@@ -68,9 +73,12 @@ class Guard:
 
     def cleared(self, command: Command, body: Proprioception) -> Command:
         """With targets that keep the arm off the rest of the robot."""
-        kp = command.kp[ARM]
-        to_go_rad = command.targets[ARM] - body.joint_pos[ARM] - body.gravity_torque[ARM] / kp
-        change, given_up_m, why = self.clearance.correction(body.posture, to_go_rad, body.mean_joint_vel[ARM], kp)
+        kp, limit = command.kp[ARM], self.torque_limit[ARM]
+        torque = kp * (command.targets - body.joint_pos)[ARM]
+        is_spent = abs(body.commanded_torque[ARM]) > STRAINED_SHARE * limit  # A load holds it down, so the others must act
+        unladen = np.where(is_spent, torque.clip(-limit, limit), torque) - body.gravity_torque[ARM]
+        to_go_rad = np.array([unladen, unladen + body.forces.on_arm_joints]) / kp
+        change, given_up_m, why = self.clearance.correction(body.posture, to_go_rad, body.mean_joint_vel[ARM], ~is_spent / kp)
         self.is_crowded, self.near_miss = bool(why), why if given_up_m > NEAR_MISS_M else ""
         return Command(command.targets + np.r_[np.zeros(LEG_JOINTS), change], command.kp, command.kd, command.width_m)
 

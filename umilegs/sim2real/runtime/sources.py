@@ -44,13 +44,14 @@ def slowed_to(episode: Episode, limits: SafetySettings) -> Episode:
     return replace(episode, times_s=max(slowing, 1) * episode.times_s)
 
 
-def require_playable(episode: Episode, limits: SafetySettings, reach: Reach) -> None:
+def require_playable(episode: Episode, limits: SafetySettings, reach: Reach | None = None) -> None:
     """Found before the robot stands up, rather than halfway through."""
     require_gentle(*episode.at(np.arange(0, episode.duration_s, GRID_S)), limits)
     from_start_w = episode.tool_pos_w - episode.tool_pos_w[0] * (1, 1, 0)
     if (outside_m := np.linalg.norm(fenced(from_start_w, limits) - from_start_w, axis=1).max()) > 0.05:
         raise UserError(f"goes {outside_m:.2f} m past safety.floor_m, ceiling_m or radius_m. Check --surface-height")
-    reach.require(*episode.at(np.arange(0, episode.duration_s + SPACING_S, SPACING_S)), limits)
+    if reach:
+        reach.require(*episode.at(np.arange(0, episode.duration_s + SPACING_S, SPACING_S)), limits)
 
 
 class Playback:

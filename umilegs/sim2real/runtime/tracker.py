@@ -1,5 +1,7 @@
 """The controller at work: where the tool is, where it is to go, and whether the world lets it."""
 
+import math
+
 import numpy as np
 
 from umilegs.configs.robot import TICK_S
@@ -7,7 +9,7 @@ from umilegs.configs.runtime import SafetySettings
 from umilegs.sim2real.localisers.feed import Fix
 from umilegs.sim2real.localisers.locator import Locator
 from umilegs.sim2real.runtime.forces import LOADED_N, smoothed
-from umilegs.sim2real.runtime.kinematics import cross, placed
+from umilegs.sim2real.runtime.kinematics import placed
 from umilegs.sim2real.runtime.plan import History, Plan
 from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.sim2real.runtime.reach import Reach
@@ -16,11 +18,15 @@ from umilegs.trajectories.poses import angle_between, as_row, from_row, heading_
 from umilegs.wbc.loading import Controller, Stance
 
 GAP_S, REANCHORING_S = 2.5 * TICK_S, 3.0
-BODY_ALLOWANCE_N, BODY_PRESSED_S = 5.0, 0.1  # The legs feel force less exactly than the arm, and a shove is soon over
-EASED_SHARE, BACK_OFF_M, GIVE_M_PER_N_S, FASTEST_GIVE_M_S = 0.7, 0.02, 0.02, 0.4
-MISS_S, SMALL_MISS_S, SMALL_MISS_SHARE = 0.2, 1.5, 0.45
-TOPPLING_DEG, TILT_AHEAD_S, SKID_M_S = 38.0, 0.1, 0.4
-MAX_LAG_RAD, LAG_AHEAD_S = 1.55, 0.2
+BODY_SHARE, MIN_BODY_N, PUSHED_S = 0.6, 18.0, 0.12  # The legs feel force less exactly than the arm, and a nudge is soon over
+EASED_SHARE, BACK_OFF_M, GIVE_M_S, FASTEST_GIVE_M_S = 0.7, 0.02, 0.6, 0.4
+MISS_S, SMALL_MISS_S, SMALL_MISS_SHARE, GIVING_UP_S = 0.2, 1.5, 0.45, 0.8
+# Of pitch and roll, a moment ahead. Ordinary motions reach 16 deg in each, a heading lag of 1.5 rad for an instant, 23 N of
+# stubbing, 0.12 m/s of slip and 0.04 m/s of drift.
+STUMBLING_DEG = np.array([24, 20])
+LAG_RAD, LAG_S, MAX_LAG_RAD, LAG_AHEAD_S = 1.4, 0.25, 1.9, 0.2
+STUB_N, STUB_SMOOTHING_S, FOOT_FRICTION = 32.0, 0.03, 0.8
+SKID_M_S = 0.4
 SLIP_M_S, SLIP_SMOOTHING_S, DRIFT_M_S, DRIFT_SMOOTHING_S = 0.25, 0.3, 0.1, 0.7
 
 
@@ -56,8 +62,9 @@ class Tracker:
         self.plan = Plan(now_s, tool_w, width_m, limits, reach)
         self.miss_m = self.miss_deg = self.lag_rad = 0.0
         self.slip_m_s, self.drift_m_s = 0.0, np.zeros(2)
-        self._lasting, self._is_giving_way = Lasting(), False
-        self._sensed_s, self._gap_s = now_s, -np.inf
+        self.stub_n = np.zeros(4)
+        self._lasting, self.is_giving_way = Lasting(), False
+        self._sensed_s, self._gap_s, self._gave_up_s = now_s, -np.inf, -np.inf
         self._footholds_w, self._loads_n = np.zeros((4, 2)), np.zeros(4)
         controller.reset()
 
@@ -89,13 +96,15 @@ class Tracker:
         target_w, soon_w = np.concatenate(self.plan.at([now_s, now_s + LAG_AHEAD_S]), 1)
         self.miss_m = float(np.linalg.norm(tool_w[:3] - target_w[:3]))
         self.miss_deg = float(np.degrees(angle_between(tool_w[3:], target_w[3:])))
-        turned_rad = heading_of(self.base_pose_w) + LAG_AHEAD_S * body.legs["gyro"][-1, 2]
+        turned_rad = heading_of(self.base_pose_w) + LAG_AHEAD_S * body.gyro[2]
         self.lag_rad = abs(float(np.angle(np.exp(1j * (pointing_heading(from_row(soon_w)) + stance.aslant_rad - turned_rad)))))
         return joint_targets
 
     def _watch_feet(self, elapsed_s: float) -> None:
-        """A foot that carries weight should stay where it is."""
+        """A foot that carries weight should stay where it is, and the floor cannot push a foot sideways by more than friction."""
         body = self.body
+        sideways_n = np.hypot(*(body.forces.on_feet_b @ body.to_level[:2].T).T)
+        self.stub_n = smoothed(self.stub_n, sideways_n - FOOT_FRICTION * body.foot_loads_n.clip(0), TICK_S, STUB_SMOOTHING_S)
         calves_up_b = body.posture.link_poses[3:13:3, :3, 2]  # A round foot rolls, about a point further along its calf
         footholds_w = placed(self.base_pose_w, body.posture.feet - body.kinematics.foot_radius_m[:, None] * calves_up_b)[:, :2]
         loads_n = np.minimum(body.foot_loads_n, self._loads_n)
@@ -111,31 +120,39 @@ class Tracker:
         return np.asarray(self.base_pose_w[:3, :3] @ self.body.forces.on_tool_b)
 
     def give_way(self, can_feel_arm: bool) -> str | None:
-        """Past the force limit, the target goes to the tool and on along the force until that eases. Returns why, at first."""
-        limit_n, body_force_w = self.limits.force_n, self.base_pose_w[:3, :3] @ self.body.forces.on_body_b * (1, 1, 0)
-        tool_force_w = self.tool_force_w * can_feel_arm
-        tool_n, body_n = np.linalg.norm(tool_force_w), np.linalg.norm(body_force_w)
-        is_body_pressed = self._lasting("body", body_n > limit_n + BODY_ALLOWANCE_N, self.now_s) >= BODY_PRESSED_S
-        part, force_w, force_n = (
-            ("body", body_force_w, body_n) if body_n - BODY_ALLOWANCE_N > tool_n else ("tool", tool_force_w, tool_n)
+        """Past a limit on force, the target goes to the tool, and on along the force until that eases. Returns why, at first."""
+        body, limit_n, foot = self.body, self.limits.force_n, self.stub_n.argmax()
+        tool_b, push_b = body.forces.on_tool_b * can_feel_arm, body.push_on_body_b(can_feel_arm)
+        stub_b = body.forces.on_feet_b[foot] - body.foot_loads_n[foot] * body.up_b
+        push_share = math.hypot(*push_b) / max(BODY_SHARE * limit_n, MIN_BODY_N)
+        is_pushed = self._lasting("pushed", push_share > 1, self.now_s) >= PUSHED_S or self.is_giving_way
+        share, reason, force_b = max(
+            (math.hypot(*tool_b) / limit_n, f"the tool is blocked, by over {limit_n:g} N", tool_b),
+            (push_share * is_pushed, "the body is blocked", push_b),
+            (self.stub_n[foot] / STUB_N, "a foot has struck something", stub_b),
+            key=lambda contact: contact[0],
         )
-        if not self._is_giving_way and (tool_n > limit_n or is_body_pressed):
-            self._is_giving_way = True
-            self.plan.stop_at(self.now_s, self.tool.latest, may_coast=False)
-            self.plan.shift(BACK_OFF_M * force_w / force_n)
-            return f"the {part} is blocked, by over {limit_n:g} N"
-        self._is_giving_way &= bool(force_n > EASED_SHARE * limit_n)
-        if self._is_giving_way:
-            speed_m_s = min(GIVE_M_PER_N_S * (force_n - EASED_SHARE * limit_n), FASTEST_GIVE_M_S)
-            self.plan.shift(min(self._elapsed_s, GAP_S) * speed_m_s * force_w / force_n)
-        return None
+        was_giving_way, self.is_giving_way = self.is_giving_way, bool(share > (EASED_SHARE if self.is_giving_way else 1))
+        if not self.is_giving_way:
+            return None
+        away_w = self.base_pose_w[:3, :3] @ force_b / (math.hypot(*force_b) + 1e-9)
+        if was_giving_way:
+            self.plan.shift(min(self._elapsed_s, GAP_S) * min(GIVE_M_S * (share - EASED_SHARE), FASTEST_GIVE_M_S) * away_w)
+            return None
+        self.plan.stop_at(self.now_s, self.tool.latest, may_coast=False)
+        self.plan.shift(BACK_OFF_M * away_w)
+        return reason
 
-    @property
-    def is_giving_way(self) -> bool:
-        return self._is_giving_way
+    def give_up(self, near_miss: str) -> str | None:
+        """If the tool does not come to the target, or only by striking the robot, the target goes to the tool. Returns why."""
+        reason = near_miss or self._miss()
+        if not reason or self.is_giving_way or self.now_s - self._gave_up_s < GIVING_UP_S:
+            return None
+        self._gave_up_s = self.now_s
+        self.plan.stop_at(self.now_s, self.tool.latest, may_coast=True)
+        return reason
 
-    def miss(self) -> str | None:
-        """Why the target should come to the tool, since the tool does not come to it."""
+    def _miss(self) -> str | None:
         limits, now_s = self.limits, self.now_s
         share = max(self.miss_m / limits.tool_error_m, self.miss_deg / limits.tool_error_deg)
         large_s, small_s = self._lasting("miss", share > 1, now_s), self._lasting("small miss", share > SMALL_MISS_SHARE, now_s)
@@ -143,22 +160,15 @@ class Tracker:
             return f"the tool is {self.miss_m:.2f} m and {self.miss_deg:.0f} deg from its target"
         return None
 
-    @property
-    def coming_tilt_deg(self) -> float:
-        body = self.body
-        up_b = body.up_b + TILT_AHEAD_S * cross(body.up_b, body.legs["gyro"].mean(0)) * body.is_fresh
-        return float(np.degrees(np.arctan2(np.hypot(*up_b[:2]), up_b[2])))
-
-    def toppling(self) -> str | None:
-        """Why the controller can no longer be trusted to keep the robot up."""
-        if self.slip_m_s > SKID_M_S:
-            return "the feet are skidding"
-        return "the robot is losing its balance" if self.coming_tilt_deg > TOPPLING_DEG else None
+    def skid(self) -> str | None:
+        return "the feet are skidding" if self.slip_m_s > SKID_M_S else None
 
     def unsteadiness(self) -> str | None:
         """Why the robot should stop walking."""
-        if self.lag_rad > MAX_LAG_RAD:
+        if self._lasting("lag", self.lag_rad > LAG_RAD, self.now_s) >= LAG_S or self.lag_rad > MAX_LAG_RAD:
             return "the targets turn faster than the legs can follow"
+        if (self.body.coming_tilt_deg > STUMBLING_DEG).any():
+            return "the robot has stumbled"
         return "the feet are slipping" if self.slip_m_s > SLIP_M_S else self.drift()
 
     def drift(self, for_s: float = 0) -> str | None:

@@ -8,7 +8,13 @@ from collections.abc import Callable
 import zmq
 from numpy.random import Generator
 
-from umilegs.sim2real.bridge.keys import waiting
+
+def waiting(socket: zmq.Socket, most: int) -> list[list[bytes]]:
+    messages: list[list[bytes]] = []
+    with contextlib.suppress(zmq.Again):
+        while len(messages) < most:
+            messages.append(socket.recv_multipart(zmq.NOBLOCK))
+    return messages
 
 
 class Relay(contextlib.ExitStack):

@@ -156,7 +156,8 @@ def log_in(file: IO[bytes]) -> Log | None:
                 decoders[channel.id] = by_topic[channel.topic]
             elif opcode == Opcode.MESSAGE and (decoder := decoders.get(MESSAGE_PREFIX.unpack_from(body)[0])):
                 try:
-                    messages[decoder.type].append(decoder.decode(body[MESSAGE_PREFIX.size :]))
+                    message = decoder.decode(body[MESSAGE_PREFIX.size :])
+                    messages[type(message)].append(message)
                 except msgspec.ValidationError:
                     unreadable += 1
     return Log(messages[Header].pop(0), messages, is_whole, unreadable) if messages[Header] else None

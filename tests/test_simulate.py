@@ -1,0 +1,197 @@
+"""`umilegs.simulate`, and through it the runtime in worlds that get in its way. MuJoCo's state is the judge."""
+
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from scipy.spatial.transform import Rotation
+from takes import as_text, reach, table_of, through
+
+import umilegs
+from umilegs.configs.runtime import PAPER_PHONE, RunSettings, SafetySettings
+from umilegs.sim2real.drill import faults
+from umilegs.sim2real.drill.scenario import Scenario, stroll
+from umilegs.sim2real.runtime.operator import BIT, Press
+from umilegs.sim2real.runtime.pilot import State
+from umilegs.sim2real.runtime.sources import Playback
+from umilegs.sim2real.simulation.localiser import SIMULATED_CALIBRATION
+from umilegs.trajectories.episode import rotation, wxyz
+
+pytestmark = pytest.mark.usefixtures("elsewhere")
+AHEAD = through((0, 0, 0.39, 0, 0.3, 0), (4, 0.8, 0, 0.39, 0, 0.3, 0))
+
+
+def box(pos, size):
+    return lambda spec: spec.worldbody.add_geom(name="box", type=mujoco.mjtGeom.mjGEOM_BOX, pos=pos, size=size)
+
+
+class Witness:
+    def __init__(self):
+        self.times_s, self.tilts_deg, self.presses_n = [], [], []
+
+    def __call__(self, model, data):
+        wrench, press_n = np.zeros(6), 0
+        for number, pair in enumerate(data.contact.geom):
+            if "box" in [model.geom(geom).name for geom in pair]:
+                mujoco.mj_contactForce(model, data, number, wrench)
+                press_n += np.linalg.norm(wrench[:3])
+        self.times_s.append(data.time)
+        self.tilts_deg.append(np.degrees(np.arccos(min(data.body("base").xmat[8], 1))))
+        self.presses_n.append(press_n)
+
+    @property
+    def lasting_press_n(self):
+        """The most that was kept up for half a second."""
+        return np.lib.stride_tricks.sliding_window_view(self.presses_n, 25).min(1).max()
+
+
+def test_a_file_is_played_the_same_way_each_time():
+    Path("take.csv").write_text(as_text(table_of(reach())))
+    first, again = umilegs.simulate("take.csv", on_tick=(witness := Witness())), umilegs.simulate(Path("take.csv"))
+    assert first.passed and first.state == "lying" and first.events == again.events and np.array_equal(first.errors, again.errors)
+    assert first.position_cm == pytest.approx(first.errors[:, 1].mean(), abs=1e-3) and 0.1 < first.position_cm < 1
+    assert len(witness.times_s) == first.ticks and np.diff(witness.times_s) == pytest.approx(0.02)
+    with pytest.raises(ValueError, match="localiser"):
+        umilegs.simulate("take.csv", localiser="gps")
+
+
+@pytest.mark.parametrize(
+    ("motion", "edit", "said"),
+    [
+        (AHEAD, box((1.1, 0, 0.5), (0.2, 2, 0.5)), "the tool is blocked"),
+        (
+            through((0, 0, 0.39, 0, 0.6, 0), (2, 0.1, 0, 0.05, 0, 0.6, 0)),
+            box((1, 0, 0.1), (0.4, 0.6, 0.1)),
+            "the tool is blocked",
+        ),
+        (through((0, 0, 0.39, 0, 0.3, 0), (4, -1, 0, 0.39, 0, 0.3, 0)), box((-0.9, 0, 0.5), (0.2, 2, 0.5)), "blocked|struck"),
+        (
+            through((0, 0, 0.39, 0, 0.3, 0), (4, 0, 1, 0.39, 0, 0.3, 0)),
+            box((0, 0.6, 0.025), (2, 0.06, 0.025)),
+            "a foot has struck",
+        ),
+    ],
+    ids=["wall", "table", "wall behind", "threshold"],
+)
+def test_what_is_in_the_way_is_felt_and_not_pressed(motion, edit, said):
+    result = umilegs.simulate(motion, edit=edit, on_tick=(witness := Witness()))
+    assert not result.passed and result.state == "lying" and any(words in result.fault for words in said.split("|"))
+    assert max(witness.presses_n) > 20 and witness.lasting_press_n < 50 and max(witness.tilts_deg) < 20
+
+
+@pytest.mark.parametrize(("limit_n", "passes"), [(12, False), (30, True)])
+def test_the_force_limit_lets_a_task_push(limit_n, passes):
+    def resist(model, data):
+        data.body("link6").xfrc_applied[0] = -18 * np.clip((data.site("tool").xpos[0] - 0.85) / 0.05, 0, 1)
+
+    assert umilegs.simulate(AHEAD, on_tick=resist, settings=RunSettings(safety=SafetySettings(force_n=limit_n))).passed == passes
+
+
+def test_a_slippery_floor_is_noticed_before_a_fall():
+    def polish(spec):
+        spec.geom("floor").friction[0], spec.geom("floor").priority = 0.15, 1
+
+    result = umilegs.simulate(AHEAD, edit=polish, on_tick=(witness := Witness()))
+    assert "the feet are s" in result.fault and max(witness.tilts_deg) < 30
+
+
+def started(seed=0, **world):
+    scenario = Scenario(umilegs.load_controller(), seed, **world)
+    scenario.press(Press.STAND, 15, State.STANDING)
+    scenario.press(Press.GO, 0.5)
+    return scenario
+
+
+@pytest.mark.parametrize("force_w", [(12, 0, 0), (0, -10, 0), (-5, 5, -10)])
+def test_the_tools_force_is_estimated(force_w):
+    scenario = started()
+    faults.pull_on_tool(scenario, lambda: np.array(force_w, float))
+    scenario.run(1.5)
+    assert scenario.pilot.tracker.tool_force_w == pytest.approx(force_w, abs=3.5)
+
+
+@pytest.mark.parametrize(
+    ("turn_deg", "latency_ms", "said"), [(180, 140, "turned by 180"), (-20, 140, "turned by 20"), (0, 220, "220 ms late")]
+)
+def test_a_wrong_mount_is_refused_before_the_controller_starts(turn_deg, latency_ms, said):
+    turn = Rotation.from_euler("z", turn_deg, degrees=True) * rotation(PAPER_PHONE.quat_wxyz)
+    truth = replace(SIMULATED_CALIBRATION, iphone=replace(PAPER_PHONE, quat_wxyz=tuple(wxyz(turn)), latency_ms=latency_ms))
+    pilot = started(truth=truth).pilot
+    assert pilot.state is State.STANDING and said in pilot.fault
+
+
+def test_poses_that_are_played_back_do_not_pass_as_live():
+    scenario, rng = Scenario(umilegs.load_controller(), 0), np.random.default_rng(0)
+    scenario.run(0.1)
+    localiser, pose = scenario.world.localiser, scenario.world.localiser.last
+    scenario.before_tick.append(lambda: setattr(localiser, "frozen", pose + np.r_[rng.normal(0, 1e-3, 3), 0, 0, 0, 0]))
+    scenario.press(Press.STAND, 15, State.STANDING)
+    scenario.press(Press.GO, 0.1)
+    assert scenario.pilot.state is State.STANDING and "does not move with the robot" in scenario.pilot.fault
+
+
+def test_a_localiser_that_missed_the_rise_is_checked_by_a_bow():
+    scenario = Scenario(umilegs.load_controller(), 0)
+    faults.freeze_pose(scenario, 1)
+    scenario.press(Press.STAND, 15, State.STANDING)
+    scenario.world.localiser.frozen = None
+    scenario.run(0.6)
+    scenario.press(Press.GO, 4)
+    assert scenario.pilot.state is State.STANDING and "bows" in scenario.loop.events[-1].text
+    scenario.press(Press.GO, 0.1)
+    assert scenario.pilot.state is State.HOLDING and not scenario.judge.problems
+
+
+def test_the_feet_correct_a_drift_in_height():
+    scenario = started()
+    scenario.before_tick.append(lambda: faults.move_world(scenario, np.array([0, 0, 0.005 * 0.02])))
+    scenario.run(12)
+    assert (
+        scenario.robot.tool.xpos[2] == pytest.approx(scenario.pilot.plan.pose_at(99)[2], abs=0.015) and not scenario.pilot.fault
+    )
+
+
+def test_foot_counts_become_newtons_once_the_robot_has_walked():
+    scenario, errors_n = Scenario(umilegs.load_controller(), 0), []
+    scenario.robot.foot_offset[:], scenario.robot.foot_gain[:] = (90, 20, 0, 40), (0.5, 2, 0, 1)
+    scenario.pilot.source = Playback(stroll())
+    scenario.set_off()
+    scenario.run(3)
+    for _ in range(100):
+        scenario.run(0.02)
+        errors_n.append(
+            scenario.pilot.body.readings()["foot_force"] - scenario.robot.data.sensordata[scenario.robot.sensor_ids[6:]]
+        )
+    assert np.median(np.abs(errors_n), 0).max() < 8
+
+
+@pytest.mark.parametrize("key", ["Right", "Left", "Up", "Down"])
+def test_an_arrow_held_down_stops_where_the_arm_does(key):
+    scenario = started()
+    scenario.robot.keys = BIT[key]
+    scenario.press(Press.TAKE_OVER, 7)
+    assert scenario.pilot.state is State.TAKEN_OVER and scenario.pilot.tracker.miss_deg < 8 and not scenario.judge.problems
+
+
+def test_a_flat_battery_does_not_lower_the_robot_onto_a_hung_arm():
+    scenario = started()
+    scenario.pilot.source = Playback(through((0, 0, 0.1, 0, 0.8, 0), (1, 0, 0, 0.1, 0, 0.8, 0)))
+    scenario.press(Press.GO, 3.5)
+    faults.FAULTS["hung-arm"].inject(scenario, 1)
+    scenario.run(1)
+    scenario.robot.battery_percent = 5
+    scenario.press(Press.QUIT, 6)
+    assert (
+        scenario.pilot.state is State.STANDING and "cut its power" in scenario.pilot.reason and scenario.robot.tool.xpos[2] > 0.04
+    )
+    scenario.press(Press.LIE, 8)  # With the power still on
+    assert scenario.pilot.state is State.STANDING and "in the way" in scenario.pilot.reason and not scenario.judge.problems
+
+
+def test_a_controller_that_fails_is_left_out_of_lying_down(monkeypatch):
+    scenario = started()
+    monkeypatch.setattr(scenario.pilot.controller, "step", lambda **_: 1 / 0)
+    faults.crash(scenario, 1)
+    assert scenario.pilot.state is State.LYING and not scenario.judge.problems
