@@ -195,3 +195,14 @@ def test_a_controller_that_fails_is_left_out_of_lying_down(monkeypatch):
     monkeypatch.setattr(scenario.pilot.controller, "step", lambda **_: 1 / 0)
     faults.crash(scenario, 1)
     assert scenario.pilot.state is State.LYING and not scenario.judge.problems
+
+
+def test_an_arm_whose_power_comes_back_stays_where_it_fell():
+    scenario = started()
+    limits = scenario.robot.model.actuator_forcerange.copy()
+    faults.cut_arm_power(scenario, 1)
+    scenario.run(4)
+    fallen_w = scenario.robot.tool.xpos.copy()
+    scenario.world.arm.is_frozen, scenario.robot.model.actuator_forcerange[:] = False, limits
+    scenario.run(3)
+    assert scenario.pilot.state is State.STANDING and np.linalg.norm(scenario.robot.tool.xpos - fallen_w) < 0.1

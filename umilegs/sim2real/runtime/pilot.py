@@ -166,17 +166,26 @@ class Pilot:
             except UserError as refusal:
                 self.fault = self.fault or str(refusal)
                 self.tell(f"will not {press}: {refusal}")
+        self._hold_troubled_arm()
         command = self._track() if self.state in CONTROLLED else self._pose(elapsed_s)
-        if not self.vitals.arm_trouble():
-            self._held_arm = None
-        elif self._held_arm is None:  # What is left of it stays where it is, and so does all of it should it wake
-            self._held_arm = self.body.joint_pos + self.body.gravity_torque / self.controller.kp
         if self._held_arm is not None:
             command.targets = postures.mixed(command.targets, self._held_arm)
         elif self.state not in SLACK and self.vitals.can_feel_arm and self.rehearsal.has_arm:
             command = self.guard.cleared(command, self.body)
         self.command = self.guard.limited(command, self.body.joint_pos, self.body.joint_vel, self.body.is_fresh)
         return self.command
+
+    def _hold_troubled_arm(self) -> None:
+        """What is left of it stays where it is. Should it wake, it stays where it then is, however far it has fallen."""
+        is_troubled = bool(self.vitals.arm_trouble())
+        if is_troubled == (self._held_arm is not None):
+            return
+        here = self.body.joint_pos + self.body.gravity_torque / self.controller.kp
+        self._held_arm = here if is_troubled else None
+        if not is_troubled and self.state in (State.STANDING, State.SETTLING, State.LOWERING) and not self._is_caught:
+            self.command.targets = postures.mixed(self.command.targets, here)
+            self._then_lie &= self.state is not State.STANDING
+            self._leave_to_joints(self.reason)
 
     def _sense(self, legs: Samples, arm: Samples, fix: Fix | None) -> None:
         sound_legs, sound_arm = sound(legs), sound(arm)
@@ -203,7 +212,7 @@ class Pilot:
     def _reason_to_catch(self) -> str | None:
         if self.rehearsal.is_on_its_feet and (reason := self.guard.toppling(self.body, self.state in CONTROLLED)):
             return reason
-        if self.state in CONTROLLED and (reason := self.tracker.skid()):
+        if self.state in CONTROLLED and (reason := self.tracker.lost_footing()):
             return reason
         if self.state in CONTROLLED and self.now_s - self._stepping_s < STILL_FOR_S and (reason := self.vitals.silent_legs()):
             return reason
@@ -229,7 +238,7 @@ class Pilot:
             self.damp(reason)
         elif not self._is_caught and (reason := self._reason_to_catch()):
             self._is_caught, self.is_stranded = True, False
-            self.poser.catch(self.command.targets, self.body.kinematics)
+            self.poser.catch(self.command.targets, self.body, self.tracker.is_hooked if self.state in CONTROLLED else np.zeros(4))
             self._enter(State.LOWERING, reason)
         elif reason := self.vitals.silent_legs():
             self.abandon_controller(reason)

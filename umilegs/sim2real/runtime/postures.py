@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, TICK_S
-from umilegs.sim2real.runtime.kinematics import Kinematics
+from umilegs.sim2real.runtime.forces import smoothed
 from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.sim2real.runtime.rehearsal import Rehearsal
 from umilegs.sim2real.runtime.safety import BELLY_DOWN_M
@@ -15,12 +15,15 @@ from umilegs.wbc.loading import Controller
 PACE_RAD_S, SHORTEST_MOVE_S = 0.9, 0.6
 UNROCKING_S = 2.0  # Any quicker, and the stiff-legged body rocks
 CAUTIOUS_S, URGENT_S, PRESSED_PACE = 3.0, 0.5, 0.25
-# The catch, tuned on trots of up to 0.9 m/s. Any slower or higher, and it trips over its own feet.
-LIFTING_S, BRACING_S, BRACED_S = 0.04, 0.06, 0.4
-LIFTED_SHARE, BRACED_SHARES = 0.4, np.array([1.35, 1.5, 0.6])  # Of each foot's place in the base frame when standing
+# The catch, tuned on blind trots and trips at up to 1 m/s. Slower or wider, it vaults; lower, its belly strikes the floor.
+LIFTING_S, BRACING_S, BRACED_S = 0.04, 0.06, 0.3
+LIFTED_SHARE, BRACED_SHARES = 0.4, np.array([1.25, 1.2, 0.58])  # Of each foot's place in the base frame when standing
+HOOKED_SHARE = 0.7  # Of its present angles, which a hooked leg keeps
 FOLDED_WITHIN_RAD, ARRIVED_WITHIN_RAD, SAG_RAD = 0.7, 0.05, 0.4
 # A knee that meets a wall is felt at about half its force, so the body leans away from little.
 LEANING_N, LEAN_M_PER_N_S, FASTEST_LEAN_M_S, MAX_LEAN_M, HEMMED_IN_S, UNLEANING_S = 12.0, 0.02, 0.15, 0.08, 0.3, 1.0
+LADEN_N = 11.0  # Not much more, and the wrist of a folded arm gives way
+LEVEL_RAD, UPHILL_S, NO_LEAN_M = 0.05, 0.6, 5e-4
 CATCH_UP_RAD_S, LIFTING_RAD_S, ARM_PATIENCE_S = 2.0, 4.0, 3.0
 BOWED_SHARES = np.repeat([0.35, 0.65], LEG_JOINTS // 2)  # Of the way from lying to standing, for the front legs and the rear
 WIGGLE_S, BUZZ_RAD = 12.0, np.repeat([0.012, 0.005], [LEG_JOINTS, ARM_JOINTS])
@@ -96,7 +99,7 @@ class Poser:
         self.move, self._arm_targets, self._hemmed_in_s = move, move.poses[0][ARM], 0.0
 
     def unlean(self) -> None:
-        self._lean_b, self._lean_offsets = np.zeros(3), np.zeros(JOINTS)
+        self._lean_b, self._uphill_b, self._lean_offsets = np.zeros(3), np.zeros(3), np.zeros(JOINTS)
 
     def rise(self, measured: Floats) -> None:
         """The feet come under the body before it lifts, and the arm unfolds last. The bow is for checking the localiser."""
@@ -122,15 +125,18 @@ class Poser:
         stops = [mixed(self.standing, commanded), mixed(self.lying, commanded)]
         self._play(Move([commanded, *stops], [SHORTEST_MOVE_S, CAUTIOUS_S]))
 
-    def catch(self, commanded: Floats, kinematics: Kinematics) -> None:
+    def catch(self, commanded: Floats, body: Proprioception, is_hooked: Floats) -> None:
         """Low and wide before it can topple, with the arm lifted out of the way, and then down. It needs no sensor."""
         self.unlean()
+        kinematics = body.kinematics
         now_b, standing_b = (kinematics.at(pose).feet for pose in (commanded, self.standing))
         # The feet lift before they spread, since one that pushed outward on the floor would vault the body over.
         lifted, braced = (
             np.where(self.driven, kinematics.with_feet_at(self.raised, feet_b).clip(*self.ranges), self.lying)
             for feet_b in (np.c_[now_b[:, :2], LIFTED_SHARE * standing_b[:, 2]], BRACED_SHARES * standing_b)
         )
+        for pose in (lifted, braced):  # Lifting a foot that is hooked would pull that side down
+            pose[LEGS] += HOOKED_SHARE * is_hooked.repeat(3) * (body.joint_pos - pose)[LEGS]
         stops = [lifted, braced, braced, mixed(braced, self.lying)]
         self._play(Move([commanded, *stops], [LIFTING_S, BRACING_S, 2 * BRACED_S, UNROCKING_S], np.inf), raised_at=3)
 
@@ -171,10 +177,15 @@ class Poser:
         targets, reach_rad = self.move.pose, (LIFTING_RAD_S if self.move.pace_rad_s == np.inf else CATCH_UP_RAD_S) * elapsed_s
         if self.move.played_s >= self._raised_s:
             targets[ARM] = self.raised[ARM]
-            if not can_feel_arm or abs(body.joint_pos - self.raised)[ARM].max() < SAG_RAD:
+            is_free = abs(body.joint_pos - self.raised)[ARM].max() < SAG_RAD and np.linalg.norm(body.forces.on_tool_b) < LADEN_N
+            if is_free or not can_feel_arm:
                 self._raised_s = np.inf
-        if self._lean_b.any():
-            leaning = body.kinematics.with_feet_at(targets, body.kinematics.at(targets).feet - self._lean_b)
+        if is_on_its_feet and body.is_fresh:  # On a slope, uphill, so that the weight stays between the feet
+            slope_b = body.up_b * (1, 1, 0) - body.up_b.clip(-LEVEL_RAD, LEVEL_RAD) * (1, 1, 0)
+            self._uphill_b = smoothed(self._uphill_b, body.height_m * slope_b, elapsed_s, UPHILL_S)
+        self._lean_offsets = np.zeros(JOINTS)
+        if abs(lean_b := self._lean_b + self._uphill_b).max() > NO_LEAN_M:
+            leaning = body.kinematics.with_feet_at(targets, body.kinematics.at(targets).feet - lean_b)
             self._lean_offsets = leaning.clip(*self.ranges) - targets
             self._lean_offsets[ARM] = 0
             targets = targets + self._lean_offsets

@@ -26,7 +26,8 @@ MISS_S, SMALL_MISS_S, SMALL_MISS_SHARE, GIVING_UP_S = 0.2, 1.5, 0.45, 0.8
 STUMBLING_DEG = np.array([24, 20])
 LAG_RAD, LAG_S, MAX_LAG_RAD, LAG_AHEAD_S = 1.4, 0.25, 1.9, 0.2
 STUB_N, STUB_SMOOTHING_S, FOOT_FRICTION = 32.0, 0.03, 0.8
-SKID_M_S = 0.4
+SKID_M_S, TRIPPING_M_S, PACE_SPAN_S, REGAINING_STEP_S = 0.4, 0.15, 0.4, 0.5
+STUBBED = "a foot has struck something"
 SLIP_M_S, SLIP_SMOOTHING_S, DRIFT_M_S, DRIFT_SMOOTHING_S = 0.25, 0.3, 0.1, 0.7
 
 
@@ -104,9 +105,10 @@ class Tracker:
         """A foot that carries weight should stay where it is, and the floor cannot push a foot sideways by more than friction."""
         body = self.body
         sideways_n = np.hypot(*(body.forces.on_feet_b @ body.to_level[:2].T).T)
-        self.stub_n = smoothed(self.stub_n, sideways_n - FOOT_FRICTION * body.foot_loads_n.clip(0), TICK_S, STUB_SMOOTHING_S)
+        self.stub_n = smoothed(self.stub_n, sideways_n - FOOT_FRICTION * body.foot_loads_n, TICK_S, STUB_SMOOTHING_S)
         calves_up_b = body.posture.link_poses[3:13:3, :3, 2]  # A round foot rolls, about a point further along its calf
         footholds_w = placed(self.base_pose_w, body.posture.feet - body.kinematics.foot_radius_m[:, None] * calves_up_b)[:, :2]
+        self.stub_n *= self.now_s - self._gap_s > REGAINING_STEP_S  # Until then, its own feet may brush each other
         loads_n = np.minimum(body.foot_loads_n, self._loads_n)
         if (is_planted := loads_n > LOADED_N).any() and self.now_s - self._gap_s > GAP_S and elapsed_s > TICK_S / 2:
             speeds = (footholds_w - self._footholds_w)[is_planted] / elapsed_s
@@ -129,7 +131,7 @@ class Tracker:
         share, reason, force_b = max(
             (math.hypot(*tool_b) / limit_n, f"the tool is blocked, by over {limit_n:g} N", tool_b),
             (push_share * is_pushed, "the body is blocked", push_b),
-            (self.stub_n[foot] / STUB_N, "a foot has struck something", stub_b),
+            (self.stub_n[foot] / STUB_N, STUBBED, stub_b),
             key=lambda contact: contact[0],
         )
         was_giving_way, self.is_giving_way = self.is_giving_way, bool(share > (EASED_SHARE if self.is_giving_way else 1))
@@ -160,7 +162,16 @@ class Tracker:
             return f"the tool is {self.miss_m:.2f} m and {self.miss_deg:.0f} deg from its target"
         return None
 
-    def skid(self) -> str | None:
+    @property
+    def is_hooked(self) -> Floats:
+        return np.asarray(self.stub_n > EASED_SHARE * STUB_N)
+
+    def lost_footing(self) -> str | None:
+        """Why the controller, which steps to keep its balance, can no longer do so."""
+        if self.stub_n.max() > STUB_N:
+            (before_w, after_w), _ = self.base.at([self.now_s - PACE_SPAN_S, self.now_s])
+            if math.dist(before_w[:2], after_w[:2]) > TRIPPING_M_S * PACE_SPAN_S:
+                return STUBBED
         return "the feet are skidding" if self.slip_m_s > SKID_M_S else None
 
     def unsteadiness(self) -> str | None:
