@@ -22,7 +22,7 @@ from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, OPEN_WIDTH_M, rotation
 from umilegs.trajectories.poses import as_row, from_row
 from umilegs.wbc.loading import Controller, Stance
 
-LIMITS = SafetySettings(target_speed_m_s=4)
+LIMITS = SafetySettings(target_speed_m_s=4, force_n=40)  # For the toss, and to start the kettlebell moving
 READY_POS_W, READY_PITCH = (0.6, 0, 0.38), 0.57  # About where the standing robot holds its tool
 
 

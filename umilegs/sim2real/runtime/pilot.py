@@ -43,7 +43,7 @@ SLACK = (State.LYING, State.DAMPED)
 FOLLOWING = (State.TRACKING, State.TAKEN_OVER)
 CONTROLLED = (State.HOLDING, *FOLLOWING, State.SETTLING)
 STILL_RAD_S, STILL_FOR_S, LONGEST_SETTLING_S = 1.5, 0.3, 2.5
-STIFFENING_S, DRIFTING_S = 0.4, 0.8
+STIFFENING_S, DRIFTING_S, ARM_WAKING_S = 0.4, 0.8, 0.5
 STARTED, ASKED = "the controller is on", "the operator asked"
 NO_FAULTS = ("", STARTED, ASKED, FINISHED)
 
@@ -81,7 +81,7 @@ class Pilot:
         """It should lie down and cannot, so it stands until the operator has cleared the way."""
         self.command = Command(controller.lying_pose, np.zeros(JOINTS), self.slack_kd, OPEN_WIDTH_M)
         self._then_lie = self._may_land_on_arm = self._is_caught = False
-        self._stepping_s = -np.inf
+        self._stepping_s = self._arm_troubled_s = -np.inf
         self._held_arm: Floats | None = None
         self._heights_m: deque[float] = deque(maxlen=20)
 
@@ -113,8 +113,11 @@ class Pilot:
     def hold(self, reason: str) -> None:
         if self.state in FOLLOWING:
             self.plan.brake(self.now_s)
-            self._enter(State.HOLDING, reason)
-        elif self.state is State.HOLDING and self.reason in NO_FAULTS and reason not in NO_FAULTS:
+        self._stop_following(reason)
+
+    def _stop_following(self, reason: str) -> None:
+        is_news = self.state is State.HOLDING and self.reason in NO_FAULTS and reason not in NO_FAULTS
+        if self.state in FOLLOWING or is_news:
             self._enter(State.HOLDING, reason)
 
     def wind_down(self, reason: str, lie: bool = True) -> None:
@@ -177,7 +180,8 @@ class Pilot:
 
     def _hold_troubled_arm(self) -> None:
         """What is left of it stays where it is. Should it wake, it stays where it then is, however far it has fallen."""
-        is_troubled = bool(self.vitals.arm_trouble())
+        if is_troubled := bool(self.vitals.arm_trouble()):
+            self._arm_troubled_s = self.now_s
         if is_troubled == (self._held_arm is not None):
             return
         here = self.body.joint_pos + self.body.gravity_torque / self.controller.kp
@@ -207,7 +211,10 @@ class Pilot:
         return f"the localiser {self.locator.problem}" if is_blind else None
 
     def _reason_to_damp(self) -> str | None:
-        return self.guard.emergency(self.body.imu_quat, self.body.joint_pos, self.body.joint_vel)
+        joint_vel = self.body.joint_vel
+        if self.now_s - self._arm_troubled_s < ARM_WAKING_S:  # Dropping the legs would not slow an arm that falls or wakes
+            joint_vel = postures.mixed(joint_vel, np.zeros(JOINTS))
+        return self.guard.emergency(self.body.imu_quat, self.body.joint_pos, joint_vel)
 
     def _reason_to_catch(self) -> str | None:
         if self.rehearsal.is_on_its_feet and (reason := self.guard.toppling(self.body, self.state in CONTROLLED)):
@@ -263,7 +270,7 @@ class Pilot:
             return
         can_feel_arm = self.vitals.can_feel_arm
         if reason := tracker.give_way(can_feel_arm) or (tracker.give_up(self.guard.near_miss) if can_feel_arm else None):
-            self.hold(reason)
+            self._stop_following(reason)
 
     def _protect_posing(self) -> None:
         if self.state is State.LOWERING and (self.guard.is_propped_up(self.body) or self.poser.is_hemmed_in):
@@ -351,10 +358,10 @@ class Pilot:
         self._heights_m.append(self.body.height_m)
         stiffness = min(since_s / STIFFENING_S + 0.05, 1) if self.state is State.RISING else 1
         is_on_its_feet = self.rehearsal.is_on_its_feet and not self._is_caught and self.state is not State.WIGGLING
-        targets = self.poser.targets(elapsed_s, self.body, self.vitals.can_feel_arm and self.rehearsal.has_arm, is_on_its_feet)
-        if self.state is State.WIGGLING:
-            offsets, width_m = postures.wiggle(since_s)
-            targets = targets + offsets * self.rehearsal.driven
+        offsets, width_m = postures.wiggle(since_s) if self.state is State.WIGGLING else (np.zeros(JOINTS), width_m)
+        targets = self.poser.targets(
+            elapsed_s, self.body, self.vitals.can_feel_arm and self.rehearsal.has_arm, is_on_its_feet, offsets
+        )
         command = Command(targets, stiffness * controller.kp, controller.kd, width_m)
         if self._is_caught and since_s > postures.LIFTING_S + postures.BRACING_S:  # Damping cushions it, and then lets it sink
             command.kd = self.slack_kd

@@ -170,11 +170,16 @@ class Poser:
             self._hemmed_in_s += elapsed_s
         return True
 
-    def targets(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool, is_on_its_feet: bool) -> Floats:
+    def targets(
+        self, elapsed_s: float, body: Proprioception, can_feel_arm: bool, is_on_its_feet: bool, offsets: Floats
+    ) -> Floats:
         elapsed_s = min(elapsed_s, 2 * TICK_S)  # After a stall it goes on from where it was
         is_pressed = is_on_its_feet and self._lean_away(elapsed_s, body, can_feel_arm)
         self.move.played_s += elapsed_s * (PRESSED_PACE if is_pressed and self.move.shortest_s != URGENT_S else 1)
-        targets, reach_rad = self.move.pose, (LIFTING_RAD_S if self.move.pace_rad_s == np.inf else CATCH_UP_RAD_S) * elapsed_s
+        targets, reach_rad = (
+            self.move.pose + offsets * self.driven,
+            (LIFTING_RAD_S if self.move.pace_rad_s == np.inf else CATCH_UP_RAD_S) * elapsed_s,
+        )
         if self.move.played_s >= self._raised_s:
             targets[ARM] = self.raised[ARM]
             is_free = abs(body.joint_pos - self.raised)[ARM].max() < SAG_RAD and np.linalg.norm(body.forces.on_tool_b) < LADEN_N

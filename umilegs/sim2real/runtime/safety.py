@@ -14,7 +14,7 @@ from umilegs.wbc.loading import Description
 STRAINED_SHARE = 0.95
 NEAR_MISS_M = 0.03  # What keeping clear may cost the tool before the robot holds
 LYING_HEIGHT_M, BELLY_DOWN_M = 0.08, 0.17  # Of the base: on the floor, and where its underside may first touch
-TOPPLING_DEG, STIFF_TOPPLING_DEG = np.array([35, 28]), np.array([24, 19])  # Pitch and roll. Stiff legs cannot step
+TOPPLING_DEG, STIFF_TOPPLING_DEG = np.array([35, 30]), np.array([24, 19])  # Pitch and roll. Stiff legs cannot step
 PROPPED_ALLOWANCE_N, UNKNOWN_LOAD_N = 10.0, 50.0
 
 

@@ -20,14 +20,14 @@ from umilegs.wbc.loading import Controller, Stance
 GAP_S, REANCHORING_S = 2.5 * TICK_S, 3.0
 BODY_SHARE, MIN_BODY_N, PUSHED_S = 0.6, 18.0, 0.12  # The legs feel force less exactly than the arm, and a nudge is soon over
 EASED_SHARE, BACK_OFF_M, GIVE_M_S, FASTEST_GIVE_M_S = 0.7, 0.02, 0.6, 0.4
-MISS_S, SMALL_MISS_S, SMALL_MISS_SHARE, GIVING_UP_S = 0.2, 1.5, 0.45, 0.8
-# Of pitch and roll, a moment ahead. Ordinary motions reach 16 deg in each, a heading lag of 1.5 rad for an instant, 23 N of
-# stubbing, 0.12 m/s of slip and 0.04 m/s of drift.
-STUMBLING_DEG = np.array([24, 20])
-LAG_RAD, LAG_S, MAX_LAG_RAD, LAG_AHEAD_S = 1.4, 0.25, 1.9, 0.2
+STEP_BACK_M = 0.2  # The arm takes up half before the legs move, and the knees need room to lie down
+MISS_S, SMALL_MISS_S, SMALL_MISS_SHARE, NEAR_MISS_S, GIVING_UP_S = 0.2, 1.5, 0.45, 0.5, 0.8
+# Ordinary motions reach about 20 deg of pitch or roll a moment ahead, a heading lag of 1.7 rad for an instant, 23 N of stubbing,
+# 0.12 m/s of slip and 0.04 m/s of drift.
+STUMBLING_DEG = np.array([27, 25])
+LAG_RAD, LAG_S, MAX_LAG_RAD, LAG_AHEAD_S = 1.55, 0.4, 2.1, 0.2
 STUB_N, STUB_SMOOTHING_S, FOOT_FRICTION = 32.0, 0.03, 0.8
-SKID_M_S, TRIPPING_M_S, PACE_SPAN_S, REGAINING_STEP_S = 0.4, 0.15, 0.4, 0.5
-STUBBED = "a foot has struck something"
+SKID_M_S, TRIPPING_S, TRIPPING_DEG, REGAINING_STEP_S = 0.4, 0.6, 12.0, 0.5
 SLIP_M_S, SLIP_SMOOTHING_S, DRIFT_M_S, DRIFT_SMOOTHING_S = 0.25, 0.3, 0.1, 0.7
 
 
@@ -63,7 +63,7 @@ class Tracker:
         self.plan = Plan(now_s, tool_w, width_m, limits, reach)
         self.miss_m = self.miss_deg = self.lag_rad = 0.0
         self.slip_m_s, self.drift_m_s = 0.0, np.zeros(2)
-        self.stub_n = np.zeros(4)
+        self.stub_n, self._stubbed_s = np.zeros(4), np.full(4, -np.inf)
         self._lasting, self.is_giving_way = Lasting(), False
         self._sensed_s, self._gap_s, self._gave_up_s = now_s, -np.inf, -np.inf
         self._footholds_w, self._loads_n = np.zeros((4, 2)), np.zeros(4)
@@ -109,6 +109,7 @@ class Tracker:
         calves_up_b = body.posture.link_poses[3:13:3, :3, 2]  # A round foot rolls, about a point further along its calf
         footholds_w = placed(self.base_pose_w, body.posture.feet - body.kinematics.foot_radius_m[:, None] * calves_up_b)[:, :2]
         self.stub_n *= self.now_s - self._gap_s > REGAINING_STEP_S  # Until then, its own feet may brush each other
+        self._stubbed_s[self.stub_n > STUB_N] = self.now_s
         loads_n = np.minimum(body.foot_loads_n, self._loads_n)
         if (is_planted := loads_n > LOADED_N).any() and self.now_s - self._gap_s > GAP_S and elapsed_s > TICK_S / 2:
             speeds = (footholds_w - self._footholds_w)[is_planted] / elapsed_s
@@ -128,10 +129,10 @@ class Tracker:
         stub_b = body.forces.on_feet_b[foot] - body.foot_loads_n[foot] * body.up_b
         push_share = math.hypot(*push_b) / max(BODY_SHARE * limit_n, MIN_BODY_N)
         is_pushed = self._lasting("pushed", push_share > 1, self.now_s) >= PUSHED_S or self.is_giving_way
-        share, reason, force_b = max(
-            (math.hypot(*tool_b) / limit_n, f"the tool is blocked, by over {limit_n:g} N", tool_b),
-            (push_share * is_pushed, "the body is blocked", push_b),
-            (self.stub_n[foot] / STUB_N, STUBBED, stub_b),
+        share, reason, force_b, back_off_m = max(
+            (math.hypot(*tool_b) / limit_n, f"the tool is blocked, by over {limit_n:g} N", tool_b, BACK_OFF_M),
+            (push_share * is_pushed, "the body is blocked", push_b, STEP_BACK_M),
+            (self.stub_n[foot] / STUB_N, "a foot has struck something", stub_b, STEP_BACK_M),
             key=lambda contact: contact[0],
         )
         was_giving_way, self.is_giving_way = self.is_giving_way, bool(share > (EASED_SHARE if self.is_giving_way else 1))
@@ -141,13 +142,12 @@ class Tracker:
         if was_giving_way:
             self.plan.shift(min(self._elapsed_s, GAP_S) * min(GIVE_M_S * (share - EASED_SHARE), FASTEST_GIVE_M_S) * away_w)
             return None
-        self.plan.stop_at(self.now_s, self.tool.latest, may_coast=False)
-        self.plan.shift(BACK_OFF_M * away_w)
+        self.plan.stop_at(self.now_s, self.tool.latest + np.r_[back_off_m * away_w, np.zeros(4)], may_coast=False)
         return reason
 
     def give_up(self, near_miss: str) -> str | None:
         """If the tool does not come to the target, or only by striking the robot, the target goes to the tool. Returns why."""
-        reason = near_miss or self._miss()
+        reason = near_miss if self._lasting("near miss", near_miss, self.now_s) >= NEAR_MISS_S else self._miss()
         if not reason or self.is_giving_way or self.now_s - self._gave_up_s < GIVING_UP_S:
             return None
         self._gave_up_s = self.now_s
@@ -164,14 +164,12 @@ class Tracker:
 
     @property
     def is_hooked(self) -> Floats:
-        return np.asarray(self.stub_n > EASED_SHARE * STUB_N)
+        return np.asarray(self.now_s - self._stubbed_s < TRIPPING_S)
 
     def lost_footing(self) -> str | None:
-        """Why the controller, which steps to keep its balance, can no longer do so."""
-        if self.stub_n.max() > STUB_N:
-            (before_w, after_w), _ = self.base.at([self.now_s - PACE_SPAN_S, self.now_s])
-            if math.dist(before_w[:2], after_w[:2]) > TRIPPING_M_S * PACE_SPAN_S:
-                return STUBBED
+        """Why the controller, which steps to keep its balance, can no longer do so. A wall holds the body up; a kerb does not."""
+        if self.is_hooked.any() and self.body.coming_tilt_deg.max() > TRIPPING_DEG:
+            return "the robot has tripped"
         return "the feet are skidding" if self.slip_m_s > SKID_M_S else None
 
     def unsteadiness(self) -> str | None:
