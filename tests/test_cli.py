@@ -179,6 +179,7 @@ def test_the_base_install_names_the_missing_extra():
 
 
 @pytest.mark.parametrize("what", ["physics", "training", "controller"])
+@pytest.mark.needs("llvm")
 def test_bench_reports_both_sides(what, capfd):
     assert main(["bench", what, "--json", "--seconds", "1", "--robots", "32"]) == 0
     result = json.loads(capfd.readouterr().out)

@@ -59,6 +59,7 @@ def test_records_round_trip_through_rows():
     assert both.matrix[1, 1].tolist() == [6, 8, 10]
 
 
+@pytest.mark.needs("llvm")
 def test_a_kernel_computes_what_torch_does():
     def function(table, x):
         matrix = x[:9].view(3, 3)
@@ -76,6 +77,7 @@ def test_a_kernel_computes_what_torch_does():
         torch.testing.assert_close(compiled(table, inputs)[0], eager(table, inputs)[0], atol=2e-5, rtol=2e-5)
 
 
+@pytest.mark.needs("llvm")
 def test_a_kernels_draws_are_independent_and_follow_torchs_seed():
     kernel, rows = Kernel(lambda x: (joined(torch.rand(2), torch.randn(3)),), CPU), torch.zeros(20_000, 8)
     torch.manual_seed(5)
@@ -87,12 +89,14 @@ def test_a_kernels_draws_are_independent_and_follow_torchs_seed():
     assert (torch.cat([first, second], 1).T.corrcoef() - torch.eye(10)).abs().max() < 0.03
 
 
+@pytest.mark.needs("llvm")
 def test_an_operation_that_cannot_be_traced_is_named():
     with pytest.raises(RuntimeError) as raised:
         Kernel(lambda x: (x.cumsum(0),), CPU)(torch.zeros(4, 8))
     assert "cumsum" in str(raised.value.__cause__)
 
 
+@pytest.mark.needs("llvm")
 def test_a_kernel_that_is_fed_its_own_results_is_traced_once():
     from umilegs.envs.maths.kernel import Kernel
 

@@ -14,7 +14,7 @@ from umilegs.wbc.peers import WarpPhysics
 ROBOTS, CPU = 16, torch.device("cpu")
 
 
-@pytest.fixture(params=["compiled", "physx"])
+@pytest.fixture(params=[pytest.param("compiled", marks=pytest.mark.needs("llvm")), "physx"])
 def backend(request, robot):
     def make(is_uneven):
         return make_physics(robot, Settings(backend=request.param, task=TaskSettings(uneven_share=is_uneven)), ROBOTS, CPU)

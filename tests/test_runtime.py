@@ -227,7 +227,7 @@ def test_a_held_g_is_one_go(typed_s, goes):
     assert sum(operator.wishes(0.02 * tick, np.zeros(0, LEG_SAMPLE)).presses.count(Press.GO) for tick in range(300)) == goes
 
 
-@pytest.mark.parametrize(("kind", "latency_ms"), [("iphone", 112), ("mocap", 18)])
+@pytest.mark.parametrize(("kind", "latency_ms"), [pytest.param("iphone", 112, marks=pytest.mark.needs("opengl")), ("mocap", 18)])
 def test_calibration_recovers_what_was_planted(umilegs_json, robot, kind, latency_ms):
     delays_ms = dict(zip(robot.joint_names, (2.0 * np.random.default_rng(latency_ms).integers(2, 16, 18)).tolist(), strict=True))
     mount = Mount(latency_ms=latency_ms, position_m=(0.1, -0.05, 0.12), quat_wxyz=(0.1, 0.7, -0.5, 0.5))

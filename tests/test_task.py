@@ -13,6 +13,7 @@ from umilegs.trajectories.generator import generate_episodes
 from umilegs.wbc.controller import ACTIONS, WholeBodyController
 from umilegs.wbc.fleet import Fleet
 
+pytestmark = pytest.mark.needs("llvm")
 CPU = torch.device("cpu")
 ROBOTS = 8
 

@@ -26,6 +26,7 @@ ON_THE_FLOATING_GRIPPER = ("task", "eval", "cup", "scripted", "--floating", "--t
 
 
 @pytest.mark.parametrize(("task", "localiser"), [("cup", "iphone"), ("push", "mocap"), ("toss", "iphone")])
+@pytest.mark.needs("opengl")
 def test_the_demonstrator_succeeds_on_legs(umilegs_json, task, localiser):
     result = umilegs_json("task", "eval", task, "scripted", "--localiser", localiser, "--trials", 1)
     assert (result["trials"], result["successes"]) == (1, 1) and Video(Path(result["video"]))(30).std() > 10
@@ -59,12 +60,14 @@ def test_a_failed_attempt_is_retried_from_another_stance():
         assert trial.play().failures == ["not on the saucer", None] and trial.body.pilot.stance.aslant_rad
 
 
+@pytest.mark.needs("opengl")
 def test_the_operator_can_verify(umilegs_json, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("perhaps\nn\ny\n"))
     result = umilegs_json(*ON_THE_FLOATING_GRIPPER, "--retries", 5, "--verifier", "operator")
     assert (result["successes"], result["attempts"]) == (1, 2)
 
 
+@pytest.mark.needs("opengl")
 def test_a_vision_model_can_verify(umilegs_json, monkeypatch):
     answers, asked = iter(["No.", "Yes, it is.", "It depends"]), []
 
@@ -90,6 +93,7 @@ def test_a_vision_model_can_verify(umilegs_json, monkeypatch):
     assert body["messages"][0]["content"][1]["image_url"]["url"].startswith("data:image/jpeg;base64,/9j/")
 
 
+@pytest.mark.needs("opengl")
 def test_the_whole_chain_runs_and_an_untrained_policy_honestly_fails(umilegs_json):
     assert umilegs_json("task", "record", "push", "push.zarr.zip", "--episodes", 2, "--pixels", 32)["successes"] == 2
     episodes = read_recording(Path("push.zarr.zip")).episodes

@@ -13,6 +13,7 @@ from umilegs.wbc import run as runs
 from umilegs.wbc.networks import stored_networks
 from umilegs.wbc.trainer import Trainer
 
+pytestmark = pytest.mark.needs("llvm")
 CPU = torch.device("cpu")
 SMALL = overridden(Settings(), {"motions": {"generated": 16}, "ppo": {"robots": 64}}, "test")
 

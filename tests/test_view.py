@@ -62,6 +62,7 @@ def test_a_browser_shows_the_robot_and_its_buttons_reach_the_simulation():
             server.terminate()
 
 
+@pytest.mark.needs("opengl")
 def test_a_recording_and_a_log_are_filmed(umilegs_json):
     Path("take.csv").write_text(as_text(table_of(reach())))
     umilegs_json("run", "--sim", "--lock-step", "--auto", "--data", "take.csv", "--log", "run.mcap")

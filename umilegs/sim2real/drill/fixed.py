@@ -14,7 +14,9 @@ from umilegs.sim2real.runtime.postures import UNROCKING_S
 from umilegs.wbc.loading import Controller
 
 LONGEST_S, WATCHED_S = 16.0, 2.5
-STILL_WITHIN_M, LUNGE_M_S, TRACKING_WITHIN_M = 0.03, 1.2, 0.03
+STILL_WITHIN_M = 0.03
+LUNGE_M_S = 1.2
+TRACKING_WITHIN_M = 0.03
 
 
 @dataclass

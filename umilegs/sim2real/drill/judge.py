@@ -16,7 +16,9 @@ STRIKE_N = 10.0
 PRESS_N, PRESS_S = 50.0, 0.5
 LOW_BASE_M, SUPPORTING_COSINE = 0.22, 0.5
 AT_REST_M_S = 0.1
-FELL, STRUCK, PRESSED = "it fell", "it struck itself", "it pressed"
+FELL = "it fell"
+STRUCK = "it struck itself"
+PRESSED = "it pressed"
 
 
 class Judge:

@@ -25,8 +25,14 @@ from umilegs.workers import worker_pool
 
 SOURCES = {"a recording": 0.45, "a policy": 0.4, "the sticks": 0.15}
 FAULT_COUNTS = (0.15, 0.7, 0.15)  # The chances of none, one and two
-FURNISHED, MISCALIBRATED, RETRIED = 0.4, 0.06, 0.3
-MOMENTS_S, SECOND_FAULT_S, WATCHED_S, LONGEST_END_S = (-3.0, 8.0), 1.5, 3.0, 20.0  # From the first go
+FURNISHED = 0.4
+MISCALIBRATED = 0.06
+RETRIED = 0.3
+# From the first go:
+MOMENTS_S = (-3.0, 8.0)
+SECOND_FAULT_S = 1.5
+WATCHED_S = 3.0
+LONGEST_END_S = 20.0
 
 
 def miscalibrated(rng: Generator, localiser: str) -> Calibration:

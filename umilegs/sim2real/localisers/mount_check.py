@@ -10,9 +10,14 @@ import numpy as np
 from umilegs.errors import UserError
 from umilegs.trajectories.episode import Floats
 
-REMEMBERED, MIN_POSES, MIN_BOW_RAD = 1500, 40, 0.015
+REMEMBERED = 1500
+MIN_POSES = 40
+MIN_BOW_RAD = 0.015
 LATENCIES_S = np.arange(0, 0.5, 0.01)
-MIN_CORRELATION, MAX_TURN_DEG, MAX_LATENCY_ERROR_S, MAX_HEIGHT_ERROR_SHARE = 0.85, 10, 0.04, 0.35
+MIN_CORRELATION = 0.85
+MAX_TURN_DEG = 10
+MAX_LATENCY_ERROR_S = 0.04
+MAX_HEIGHT_ERROR_SHARE = 0.35
 REMEDY = "Run with --wiggle, then `umilegs calibrate` on that log"
 
 

@@ -13,7 +13,9 @@ from umilegs.trajectories.episode import Floats
 MARGIN_M, WATCHED_M = 0.02, 0.15
 LOOK_AHEAD_S = 0.06  # The motors' delay and their lag
 LINKS_APART = 3  # Nearer neighbours in the arm are kept apart by the joints' ranges
-SPHERE_SPACING_M, MAX_PAIRS, MAX_CHANGE_RAD = 0.04, 4, 0.4
+SPHERE_SPACING_M = 0.04
+MAX_PAIRS = 4
+MAX_CHANGE_RAD = 0.4
 
 
 def spheres_of(collider: Collider) -> list[tuple[Floats, float]]:

@@ -11,7 +11,9 @@ from umilegs.trajectories.episode import Floats
 
 TOOL_SMOOTHING_S, BODY_SMOOTHING_S = 0.1, 0.15
 UNLOADED_N, LOADED_N = 5.0, 25.0
-ZEROING_S, SCALING_S, MIN_COUNTS_PER_N = 0.1, 0.5, 0.1
+ZEROING_S = 0.1
+SCALING_S = 0.5
+MIN_COUNTS_PER_N = 0.1
 
 
 def smoothed[Value: (float, Floats)](before: Value, value: Value, elapsed_s: float, over_s: float) -> Value:

@@ -23,8 +23,12 @@ from umilegs.sim2real.samples import Samples
 from umilegs.trajectories.episode import Floats
 from umilegs.wbc.loading import Controller
 
-POLL_S, REPORT_S, WINDOW_S = 0.02, 0.5, 1.0
-MIN_LIMB_HZ, MIN_POSE_HZ, GRAVITY_M_S2 = 100, 20, (9.0, 10.6)
+POLL_S = 0.02
+REPORT_S = 0.5
+WINDOW_S = 1.0
+MIN_LIMB_HZ = 100
+MIN_POSE_HZ = 20
+GRAVITY_M_S2 = (9.0, 10.6)
 
 
 @dataclass

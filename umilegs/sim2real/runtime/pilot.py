@@ -42,8 +42,12 @@ class State(StrEnum):
 SLACK = (State.LYING, State.DAMPED)
 FOLLOWING = (State.TRACKING, State.TAKEN_OVER)
 CONTROLLED = (State.HOLDING, *FOLLOWING, State.SETTLING)
-STILL_RAD_S, STILL_FOR_S, LONGEST_SETTLING_S = 1.5, 0.3, 2.5
-STIFFENING_S, DRIFTING_S, ARM_WAKING_S = 0.4, 0.8, 0.5
+STILL_RAD_S = 1.5
+STILL_FOR_S = 0.3
+LONGEST_SETTLING_S = 2.5
+STIFFENING_S = 0.4
+DRIFTING_S = 0.8
+ARM_WAKING_S = 0.5
 STARTED, ASKED = "the controller is on", "the operator asked"
 NO_FAULTS = ("", STARTED, ASKED, FINISHED)
 
@@ -245,7 +249,9 @@ class Pilot:
             self.damp(reason)
         elif not self._is_caught and (reason := self._reason_to_catch()):
             self._is_caught, self.is_stranded = True, False
-            self.poser.catch(self.command.targets, self.body, self.tracker.is_hooked if self.state in CONTROLLED else np.zeros(4))
+            self.poser.catch(
+                self.command.targets, self.body, self.tracker.footing.is_hooked if self.state in CONTROLLED else np.zeros(4)
+            )
             self._enter(State.LOWERING, reason)
         elif reason := self.vitals.silent_legs():
             self.abandon_controller(reason)
@@ -273,9 +279,9 @@ class Pilot:
             self._stop_following(reason)
 
     def _protect_posing(self) -> None:
-        if self.state is State.LOWERING and (self.guard.is_propped_up(self.body) or self.poser.is_hemmed_in):
+        if self.state is State.LOWERING and (self.guard.is_propped_up(self.body) or self.poser.lean.is_hemmed_in):
             self._strand("something is in the way of lying down. Clear it, then press lie down")
-        elif self.state is State.RISING and (self.guard.is_held_down(self.body) or self.poser.is_hemmed_in):
+        elif self.state is State.RISING and (self.guard.is_held_down(self.body) or self.poser.lean.is_hemmed_in):
             self.wind_down("something is in the way of standing up")
 
     def _obey(self, press: Press) -> None:
@@ -341,7 +347,7 @@ class Pilot:
         self.tracker = Tracker(
             self.controller, self.locator, self.body, self.reach, self.limits, self.now_s, self.command.width_m
         )
-        self.poser.unlean()
+        self.poser.lean.reset()
         self._resume(State.HOLDING, STARTED)
 
     def _pose(self, elapsed_s: float) -> Command:
@@ -357,11 +363,9 @@ class Pilot:
             return Command(self.body.joint_pos, np.zeros(JOINTS), self.slack_kd, width_m)
         self._heights_m.append(self.body.height_m)
         stiffness = min(since_s / STIFFENING_S + 0.05, 1) if self.state is State.RISING else 1
-        is_on_its_feet = self.rehearsal.is_on_its_feet and not self._is_caught and self.state is not State.WIGGLING
+        may_lean = self.rehearsal.is_on_its_feet and not self._is_caught and self.state is not State.WIGGLING
         offsets, width_m = postures.wiggle(since_s) if self.state is State.WIGGLING else (np.zeros(JOINTS), width_m)
-        targets = self.poser.targets(
-            elapsed_s, self.body, self.vitals.can_feel_arm and self.rehearsal.has_arm, is_on_its_feet, offsets
-        )
+        targets = self.poser.targets(elapsed_s, self.body, self.vitals.can_feel_arm and self.rehearsal.has_arm, may_lean, offsets)
         command = Command(targets, stiffness * controller.kp, controller.kd, width_m)
         if self._is_caught and since_s > postures.LIFTING_S + postures.BRACING_S:  # Damping cushions it, and then lets it sink
             command.kd = self.slack_kd

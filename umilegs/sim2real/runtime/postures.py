@@ -5,26 +5,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, TICK_S
-from umilegs.sim2real.runtime.forces import smoothed
+from umilegs.sim2real.runtime.lean import Lean
 from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.sim2real.runtime.rehearsal import Rehearsal
-from umilegs.sim2real.runtime.safety import BELLY_DOWN_M
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Floats, minimum_jerk
 from umilegs.wbc.loading import Controller
 
 PACE_RAD_S, SHORTEST_MOVE_S = 0.9, 0.6
 UNROCKING_S = 2.0  # Any quicker, and the stiff-legged body rocks
-CAUTIOUS_S, URGENT_S, PRESSED_PACE = 3.0, 0.5, 0.25
+CAUTIOUS_S = 3.0
+URGENT_S = 0.5
+PRESSED_PACE = 0.25
 # The catch, tuned on blind trots and trips at up to 1 m/s. Slower or wider, it vaults; lower, its belly strikes the floor.
-LIFTING_S, BRACING_S, BRACED_S = 0.04, 0.06, 0.3
+LIFTING_S = 0.04
+BRACING_S = 0.06
+BRACED_S = 0.3
 LIFTED_SHARE, BRACED_SHARES = 0.4, np.array([1.25, 1.2, 0.58])  # Of each foot's place in the base frame when standing
 HOOKED_SHARE = 0.7  # Of its present angles, which a hooked leg keeps
-FOLDED_WITHIN_RAD, ARRIVED_WITHIN_RAD, SAG_RAD = 0.7, 0.05, 0.4
-# A knee that meets a wall is felt at about half its force, so the body leans away from little.
-LEANING_N, LEAN_M_PER_N_S, FASTEST_LEAN_M_S, MAX_LEAN_M, HEMMED_IN_S, UNLEANING_S = 12.0, 0.02, 0.15, 0.08, 0.3, 1.0
+FOLDED_WITHIN_RAD = 0.7
+ARRIVED_WITHIN_RAD = 0.05
+SAG_RAD = 0.4
 LADEN_N = 11.0  # Not much more, and the wrist of a folded arm gives way
-LEVEL_RAD, UPHILL_S, NO_LEAN_M = 0.05, 0.6, 5e-4
-CATCH_UP_RAD_S, LIFTING_RAD_S, ARM_PATIENCE_S = 2.0, 4.0, 3.0
+CATCH_UP_RAD_S = 2.0
+LIFTING_RAD_S = 4.0
+ARM_PATIENCE_S = 3.0
 BOWED_SHARES = np.repeat([0.35, 0.65], LEG_JOINTS // 2)  # Of the way from lying to standing, for the front legs and the rear
 WIGGLE_S, BUZZ_RAD = 12.0, np.repeat([0.012, 0.005], [LEG_JOINTS, ARM_JOINTS])
 # Roll, pitch, yaw and surge, the arm's joints, and the gripper. The stiff-legged body rocks at about 1 Hz, so
@@ -40,6 +44,7 @@ class Move:
     poses: list[Floats]
     shortest_s: float | list[float] = SHORTEST_MOVE_S
     pace_rad_s: float = PACE_RAD_S
+    is_urgent: bool = False
     played_s: float = 0.0
 
     def __post_init__(self) -> None:
@@ -89,21 +94,18 @@ class Poser:
         self.standing = np.where(rehearsal.driven, controller.default_pose, self.lying) if rehearsal.has_legs else self.raised
         self.bowed = np.array(self.lying)
         self.bowed[LEGS] += BOWED_SHARES * (self.standing - self.lying)[LEGS]
-        self.unlean()
+        self.lean = Lean(controller.description)
         self._play(Move([self.lying, self.lying]))
 
     def _play(self, move: Move, raised_at: int | None = None) -> None:
         """The arm goes past the pose `raised_at` only once it has got there. Blocked or laden, it would fold into the head."""
-        move.poses[0] = move.poses[0] - self._lean_offsets  # A lean goes on, and the first pose already holds it
+        move.poses[0] = move.poses[0] - self.lean.offsets  # A lean goes on, and the first pose already holds it
         self._raised_s = np.inf if raised_at is None else move.times_s[raised_at]
-        self.move, self._arm_targets, self._hemmed_in_s = move, move.poses[0][ARM], 0.0
-
-    def unlean(self) -> None:
-        self._lean_b, self._uphill_b, self._lean_offsets = np.zeros(3), np.zeros(3), np.zeros(JOINTS)
+        self.move, self._arm_targets, self.lean.at_limit_s = move, move.poses[0][ARM], 0.0
 
     def rise(self, measured: Floats) -> None:
         """The feet come under the body before it lifts, and the arm unfolds last. The bow is for checking the localiser."""
-        self.unlean()
+        self.lean.reset()
         tucked, up = mixed(self.lying, measured), mixed(self.standing, self.lying)
         self._play(Move([measured, tucked, self.bowed, up, self.standing, self.standing]))
 
@@ -112,7 +114,9 @@ class Poser:
 
     def stand(self, commanded: Floats, is_urgent: bool = False) -> None:
         """The arm stays as it is."""
-        self._play(Move([commanded, mixed(self.standing, commanded)], URGENT_S if is_urgent else UNROCKING_S))
+        self._play(
+            Move([commanded, mixed(self.standing, commanded)], URGENT_S if is_urgent else UNROCKING_S, is_urgent=is_urgent)
+        )
 
     def lower(self, commanded: Floats) -> None:
         """The arm folds first, with its elbow raised so that the gripper passes over the head."""
@@ -127,7 +131,7 @@ class Poser:
 
     def catch(self, commanded: Floats, body: Proprioception, is_hooked: Floats) -> None:
         """Low and wide before it can topple, with the arm lifted out of the way, and then down. It needs no sensor."""
-        self.unlean()
+        self.lean.reset()
         kinematics = body.kinematics
         now_b, standing_b = (kinematics.at(pose).feet for pose in (commanded, self.standing))
         # The feet lift before they spread, since one that pushed outward on the floor would vault the body over.
@@ -138,7 +142,9 @@ class Poser:
         for pose in (lifted, braced):  # Lifting a foot that is hooked would pull that side down
             pose[LEGS] += HOOKED_SHARE * is_hooked.repeat(3) * (body.joint_pos - pose)[LEGS]
         stops = [lifted, braced, braced, mixed(braced, self.lying)]
-        self._play(Move([commanded, *stops], [LIFTING_S, BRACING_S, 2 * BRACED_S, UNROCKING_S], np.inf), raised_at=3)
+        self._play(
+            Move([commanded, *stops], [LIFTING_S, BRACING_S, 2 * BRACED_S, UNROCKING_S], np.inf, is_urgent=True), raised_at=3
+        )
 
     def is_standing(self, body: Proprioception) -> bool:
         is_commanded = abs(self.move.pose - self.standing).max() < ARRIVED_WITHIN_RAD and not self.is_arm_blocked
@@ -152,48 +158,17 @@ class Poser:
     def is_over(self) -> bool:
         return self.move.left_s <= (-ARM_PATIENCE_S if self.is_arm_blocked else 0)
 
-    @property
-    def is_hemmed_in(self) -> bool:
-        return self._hemmed_in_s > HEMMED_IN_S
-
-    def _lean_away(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool) -> bool:
-        """From whatever presses on the body or a leg. Returns whether something does."""
-        force_b = body.push_on_body_b(can_feel_arm)
-        excess_n = np.linalg.norm(force_b) - LEANING_N
-        if not (body.is_fresh and excess_n > 0 and body.height_m > BELLY_DOWN_M):
-            self._lean_b *= 1 - elapsed_s / UNLEANING_S * (excess_n < -LEANING_N / 2)
-            self._hemmed_in_s = 0.0
-            return False
-        self._lean_b += elapsed_s * min(LEAN_M_PER_N_S * excess_n, FASTEST_LEAN_M_S) * force_b / np.linalg.norm(force_b)
-        if (lean_m := np.linalg.norm(self._lean_b)) > MAX_LEAN_M:
-            self._lean_b *= MAX_LEAN_M / lean_m
-            self._hemmed_in_s += elapsed_s
-        return True
-
-    def targets(
-        self, elapsed_s: float, body: Proprioception, can_feel_arm: bool, is_on_its_feet: bool, offsets: Floats
-    ) -> Floats:
-        elapsed_s = min(elapsed_s, 2 * TICK_S)  # After a stall it goes on from where it was
-        is_pressed = is_on_its_feet and self._lean_away(elapsed_s, body, can_feel_arm)
-        self.move.played_s += elapsed_s * (PRESSED_PACE if is_pressed and self.move.shortest_s != URGENT_S else 1)
-        targets, reach_rad = (
-            self.move.pose + offsets * self.driven,
-            (LIFTING_RAD_S if self.move.pace_rad_s == np.inf else CATCH_UP_RAD_S) * elapsed_s,
-        )
+    def targets(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool, may_lean: bool, offsets: Floats) -> Floats:
+        move, elapsed_s = self.move, min(elapsed_s, 2 * TICK_S)  # After a stall it goes on from where it was
+        is_pressed = may_lean and self.lean.update(elapsed_s, body, can_feel_arm)
+        move.played_s += elapsed_s * (PRESSED_PACE if is_pressed and not move.is_urgent else 1)
+        targets = self.lean.applied(move.pose + offsets * self.driven, body)
+        reach_rad = elapsed_s * (LIFTING_RAD_S if move.is_urgent else CATCH_UP_RAD_S)
         if self.move.played_s >= self._raised_s:
             targets[ARM] = self.raised[ARM]
             is_free = abs(body.joint_pos - self.raised)[ARM].max() < SAG_RAD and np.linalg.norm(body.forces.on_tool_b) < LADEN_N
             if is_free or not can_feel_arm:
                 self._raised_s = np.inf
-        if is_on_its_feet and body.is_fresh:  # On a slope, uphill, so that the weight stays between the feet
-            slope_b = body.up_b * (1, 1, 0) - body.up_b.clip(-LEVEL_RAD, LEVEL_RAD) * (1, 1, 0)
-            self._uphill_b = smoothed(self._uphill_b, body.height_m * slope_b, elapsed_s, UPHILL_S)
-        self._lean_offsets = np.zeros(JOINTS)
-        if abs(lean_b := self._lean_b + self._uphill_b).max() > NO_LEAN_M:
-            leaning = body.kinematics.with_feet_at(targets, body.kinematics.at(targets).feet - lean_b)
-            self._lean_offsets = leaning.clip(*self.ranges) - targets
-            self._lean_offsets[ARM] = 0
-            targets = targets + self._lean_offsets
         arm_targets = targets[ARM].clip(self._arm_targets - reach_rad, self._arm_targets + reach_rad)
         if can_feel_arm:
             torque = self.kp * (arm_targets - body.joint_pos[ARM]) - self.kd * body.mean_joint_vel[ARM] - body.gravity_torque[ARM]

@@ -18,7 +18,9 @@ SAMPLES = 40_000
 # The controller walks until the wrist is about this near its usual reach, and the tool's heading this near the arm's.
 WRIST_SLACK_M, HEADING_SLACK_RAD = 0.15, 0.5
 CROUCH_M, RISE_M = 0.1, 0.03
-SPACING_S, SUSTAINED_S, ARM_ALONE_M = 0.05, 0.6, 0.1
+SPACING_S = 0.05
+SUSTAINED_S = 0.6
+ARM_ALONE_M = 0.1
 TOLERANCE_RAD = 0.33  # What tilting the body adds, and the samples' spacing
 
 

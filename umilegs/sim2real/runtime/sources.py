@@ -14,9 +14,15 @@ from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Floats, rotation
 from umilegs.trajectories.poses import angle_between, tool_heading_of
 
 FINISHED = "the motion is finished"
-FEED_EVERY_S, FED_S, SLOWING_MARGIN = 0.2, 1.5, 1.25
-LEASH_M, LEASH_RAD, EASE_S = 0.12, 0.4, 0.3
-STRAINED_M, STRAINED_RAD, LET_GO_S = 0.05, 0.12, 0.7
+FEED_EVERY_S = 0.2
+FED_S = 1.5
+SLOWING_MARGIN = 1.25
+LEASH_M = 0.12
+LEASH_RAD = 0.4
+EASE_S = 0.3
+STRAINED_M = 0.05
+STRAINED_RAD = 0.12
+LET_GO_S = 0.7
 
 
 class Source(Protocol):

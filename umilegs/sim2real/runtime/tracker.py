@@ -4,12 +4,10 @@ import math
 
 import numpy as np
 
-from umilegs.configs.robot import TICK_S
 from umilegs.configs.runtime import SafetySettings
 from umilegs.sim2real.localisers.feed import Fix
 from umilegs.sim2real.localisers.locator import Locator
-from umilegs.sim2real.runtime.forces import LOADED_N, smoothed
-from umilegs.sim2real.runtime.kinematics import placed
+from umilegs.sim2real.runtime.footing import GAP_S, STUB_N, Footing
 from umilegs.sim2real.runtime.plan import History, Plan
 from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.sim2real.runtime.reach import Reach
@@ -17,18 +15,32 @@ from umilegs.trajectories.episode import Floats
 from umilegs.trajectories.poses import angle_between, as_row, from_row, heading_of, pointing_heading
 from umilegs.wbc.loading import Controller, Stance
 
-GAP_S, REANCHORING_S = 2.5 * TICK_S, 3.0
-BODY_SHARE, MIN_BODY_N, PUSHED_S = 0.6, 18.0, 0.12  # The legs feel force less exactly than the arm, and a nudge is soon over
-EASED_SHARE, BACK_OFF_M, GIVE_M_S, FASTEST_GIVE_M_S = 0.7, 0.02, 0.6, 0.4
+REANCHORING_S = 3.0
+# Contact. The legs feel force less exactly than the arm, and a nudge is soon over.
+BODY_SHARE = 0.6
+MIN_BODY_N = 18.0
+PUSHED_S = 0.12
+EASED_SHARE = 0.7
+GIVE_M_S = 0.6
+FASTEST_GIVE_M_S = 0.4
+BACK_OFF_M = 0.02
 STEP_BACK_M = 0.2  # The arm takes up half before the legs move, and the knees need room to lie down
-MISS_S, SMALL_MISS_S, SMALL_MISS_SHARE, NEAR_MISS_S, GIVING_UP_S = 0.2, 1.5, 0.45, 0.5, 0.8
-# Ordinary motions reach about 20 deg of pitch or roll a moment ahead, a heading lag of 1.7 rad for an instant, 23 N of stubbing,
-# 0.12 m/s of slip and 0.04 m/s of drift.
-STUMBLING_DEG = np.array([27, 25])
-LAG_RAD, LAG_S, MAX_LAG_RAD, LAG_AHEAD_S = 1.55, 0.4, 2.1, 0.2
-STUB_N, STUB_SMOOTHING_S, FOOT_FRICTION = 32.0, 0.03, 0.8
-SKID_M_S, TRIPPING_S, TRIPPING_DEG, REGAINING_STEP_S = 0.4, 0.6, 12.0, 0.5
-SLIP_M_S, SLIP_SMOOTHING_S, DRIFT_M_S, DRIFT_SMOOTHING_S = 0.25, 0.3, 0.1, 0.7
+# How long a miss may last. A throw has a large one for an instant.
+MISS_S = 0.2
+SMALL_MISS_S = 1.5
+SMALL_MISS_SHARE = 0.45
+NEAR_MISS_S = 0.5
+GIVING_UP_S = 0.8
+# Ordinary motions reach about 20 deg of pitch or roll a moment ahead, a heading lag of 1.7 rad for an instant, 0.12 m/s of slip
+# and 0.04 m/s of drift.
+STUMBLING_DEG, TRIPPING_DEG = np.array([27, 25]), 12.0
+LAG_RAD = 1.55
+LAG_S = 0.4
+MAX_LAG_RAD = 2.1
+LAG_AHEAD_S = 0.2
+SLIP_M_S = 0.25
+SKID_M_S = 0.4
+DRIFT_M_S = 0.1
 
 
 class Lasting:
@@ -62,11 +74,9 @@ class Tracker:
         self.base, self.tool = History(now_s, locator.base_pose_w, body.height_m), History(now_s, tool_w, width_m)
         self.plan = Plan(now_s, tool_w, width_m, limits, reach)
         self.miss_m = self.miss_deg = self.lag_rad = 0.0
-        self.slip_m_s, self.drift_m_s = 0.0, np.zeros(2)
-        self.stub_n, self._stubbed_s = np.zeros(4), np.full(4, -np.inf)
+        self.footing = Footing()
         self._lasting, self.is_giving_way = Lasting(), False
         self._sensed_s, self._gap_s, self._gave_up_s = now_s, -np.inf, -np.inf
-        self._footholds_w, self._loads_n = np.zeros((4, 2)), np.zeros(4)
         controller.reset()
 
     def locate(self, fix: Fix) -> None:
@@ -92,7 +102,7 @@ class Tracker:
         if now_s - self._sensed_s > GAP_S:
             self._gap_s = now_s
         if body.is_fresh:
-            self._watch_feet(now_s - self._sensed_s)
+            self.footing.update(now_s, now_s - self._sensed_s, now_s - self._gap_s, body, self.base_pose_w)
             self._sensed_s = now_s
         target_w, soon_w = np.concatenate(self.plan.at([now_s, now_s + LAG_AHEAD_S]), 1)
         self.miss_m = float(np.linalg.norm(tool_w[:3] - target_w[:3]))
@@ -101,30 +111,13 @@ class Tracker:
         self.lag_rad = abs(float(np.angle(np.exp(1j * (pointing_heading(from_row(soon_w)) + stance.aslant_rad - turned_rad)))))
         return joint_targets
 
-    def _watch_feet(self, elapsed_s: float) -> None:
-        """A foot that carries weight should stay where it is, and the floor cannot push a foot sideways by more than friction."""
-        body = self.body
-        sideways_n = np.hypot(*(body.forces.on_feet_b @ body.to_level[:2].T).T)
-        self.stub_n = smoothed(self.stub_n, sideways_n - FOOT_FRICTION * body.foot_loads_n, TICK_S, STUB_SMOOTHING_S)
-        calves_up_b = body.posture.link_poses[3:13:3, :3, 2]  # A round foot rolls, about a point further along its calf
-        footholds_w = placed(self.base_pose_w, body.posture.feet - body.kinematics.foot_radius_m[:, None] * calves_up_b)[:, :2]
-        self.stub_n *= self.now_s - self._gap_s > REGAINING_STEP_S  # Until then, its own feet may brush each other
-        self._stubbed_s[self.stub_n > STUB_N] = self.now_s
-        loads_n = np.minimum(body.foot_loads_n, self._loads_n)
-        if (is_planted := loads_n > LOADED_N).any() and self.now_s - self._gap_s > GAP_S and elapsed_s > TICK_S / 2:
-            speeds = (footholds_w - self._footholds_w)[is_planted] / elapsed_s
-            shares = loads_n[is_planted] / loads_n[is_planted].sum()
-            self.slip_m_s = smoothed(self.slip_m_s, float(shares @ np.hypot(*speeds.T)), elapsed_s, SLIP_SMOOTHING_S)
-            self.drift_m_s = smoothed(self.drift_m_s, shares @ speeds, elapsed_s, DRIFT_SMOOTHING_S)
-        self._footholds_w, self._loads_n = footholds_w, body.foot_loads_n
-
     @property
     def tool_force_w(self) -> Floats:
         return np.asarray(self.base_pose_w[:3, :3] @ self.body.forces.on_tool_b)
 
     def give_way(self, can_feel_arm: bool) -> str | None:
         """Past a limit on force, the target goes to the tool, and on along the force until that eases. Returns why, at first."""
-        body, limit_n, foot = self.body, self.limits.force_n, self.stub_n.argmax()
+        body, limit_n, foot = self.body, self.limits.force_n, self.footing.stub_n.argmax()
         tool_b, push_b = body.forces.on_tool_b * can_feel_arm, body.push_on_body_b(can_feel_arm)
         stub_b = body.forces.on_feet_b[foot] - body.foot_loads_n[foot] * body.up_b
         push_share = math.hypot(*push_b) / max(BODY_SHARE * limit_n, MIN_BODY_N)
@@ -132,7 +125,7 @@ class Tracker:
         share, reason, force_b, back_off_m = max(
             (math.hypot(*tool_b) / limit_n, f"the tool is blocked, by over {limit_n:g} N", tool_b, BACK_OFF_M),
             (push_share * is_pushed, "the body is blocked", push_b, STEP_BACK_M),
-            (self.stub_n[foot] / STUB_N, "a foot has struck something", stub_b, STEP_BACK_M),
+            (self.footing.stub_n[foot] / STUB_N, "a foot has struck something", stub_b, STEP_BACK_M),
             key=lambda contact: contact[0],
         )
         was_giving_way, self.is_giving_way = self.is_giving_way, bool(share > (EASED_SHARE if self.is_giving_way else 1))
@@ -162,15 +155,11 @@ class Tracker:
             return f"the tool is {self.miss_m:.2f} m and {self.miss_deg:.0f} deg from its target"
         return None
 
-    @property
-    def is_hooked(self) -> Floats:
-        return np.asarray(self.now_s - self._stubbed_s < TRIPPING_S)
-
     def lost_footing(self) -> str | None:
         """Why the controller, which steps to keep its balance, can no longer do so. A wall holds the body up; a kerb does not."""
-        if self.is_hooked.any() and self.body.coming_tilt_deg.max() > TRIPPING_DEG:
+        if self.footing.is_hooked.any() and self.body.coming_tilt_deg.max() > TRIPPING_DEG:
             return "the robot has tripped"
-        return "the feet are skidding" if self.slip_m_s > SKID_M_S else None
+        return "the feet are skidding" if self.footing.slip_m_s > SKID_M_S else None
 
     def unsteadiness(self) -> str | None:
         """Why the robot should stop walking."""
@@ -178,8 +167,8 @@ class Tracker:
             return "the targets turn faster than the legs can follow"
         if (self.body.coming_tilt_deg > STUMBLING_DEG).any():
             return "the robot has stumbled"
-        return "the feet are slipping" if self.slip_m_s > SLIP_M_S else self.drift()
+        return "the feet are slipping" if self.footing.slip_m_s > SLIP_M_S else self.drift()
 
     def drift(self, for_s: float = 0) -> str | None:
-        is_drifting = self._lasting("drift", np.hypot(*self.drift_m_s) > DRIFT_M_S, self.now_s) >= for_s
+        is_drifting = self._lasting("drift", np.hypot(*self.footing.drift_m_s) > DRIFT_M_S, self.now_s) >= for_s
         return "the feet are slipping, or the localiser is drifting" if is_drifting else None

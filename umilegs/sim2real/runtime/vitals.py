@@ -12,7 +12,10 @@ from umilegs.sim2real.runtime.rehearsal import Rehearsal
 from umilegs.wbc.loading import Description
 
 # A motor is dead if it misses its commanded torque by this share of its limit, plus this share of the command.
-DEAD_SHARE_OF_LIMIT, DEAD_SHARE_OF_COMMAND, DEAD_SMOOTHING_S, DEAD_FOR_S = 0.1, 0.55, 0.05, 0.08
+DEAD_SHARE_OF_LIMIT = 0.1
+DEAD_SHARE_OF_COMMAND = 0.55
+DEAD_SMOOTHING_S = 0.05
+DEAD_FOR_S = 0.08
 REMOTE_TIMEOUT_S = 1.0
 HARMLESS_DELAY_S, OVERLOAD_WINDOW_S = 1.5 * TICK_S, 4.0
 LOST_TO_HOLD, LOST_TO_LIE = 1.0, 2.5  # Within that window, as multiples of safety.state_timeout_s

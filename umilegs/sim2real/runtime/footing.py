@@ -1,0 +1,48 @@
+"""Whether the feet do as they should. One that carries weight stays put, and the floor pushes it sideways only by friction."""
+
+import numpy as np
+
+from umilegs.configs.robot import LEG_JOINTS, TICK_S
+from umilegs.sim2real.runtime.forces import LOADED_N, smoothed
+from umilegs.sim2real.runtime.kinematics import placed
+from umilegs.sim2real.runtime.proprioception import Proprioception
+from umilegs.trajectories.episode import Floats
+
+GAP_S = 2.5 * TICK_S  # In the sensors. For as long again after one, the feet's motion is unknown
+REGAINING_STEP_S = 0.5  # After a gap, its own feet may brush each other
+FOOT_FRICTION = 0.8
+STUB_N = 32.0  # Ordinary motion reaches 24
+HOOKED_S = 0.6
+STUB_SMOOTHING_S = 0.03
+SLIP_SMOOTHING_S = 0.3
+DRIFT_SMOOTHING_S = 0.7
+CALVES = slice(3, 1 + LEG_JOINTS, 3)
+
+
+class Footing:
+    def __init__(self) -> None:
+        self.stub_n = np.zeros(4)
+        """The sideways force on each foot, beyond what friction can explain."""
+        self.is_hooked = np.zeros(4, bool)
+        """Whether each has just struck something."""
+        self.slip_m_s = 0.0
+        self.drift_m_s = np.zeros(2)
+        """The loaded feet's mean velocity in the localiser's world, of which `slip_m_s` is the mean size."""
+        self._stubbed_s, self._footholds_w, self._loads_n = np.full(4, -np.inf), np.zeros((4, 2)), np.zeros(4)
+
+    def update(self, now_s: float, elapsed_s: float, since_gap_s: float, body: Proprioception, base_pose_w: Floats) -> None:
+        sideways_n = np.hypot(*(body.forces.on_feet_b @ body.to_level[:2].T).T)
+        self.stub_n = smoothed(self.stub_n, sideways_n - FOOT_FRICTION * body.foot_loads_n, TICK_S, STUB_SMOOTHING_S)
+        self.stub_n *= since_gap_s > REGAINING_STEP_S
+        self._stubbed_s[self.stub_n > STUB_N] = now_s
+        self.is_hooked = now_s - self._stubbed_s < HOOKED_S
+
+        calves_up_b = body.posture.link_poses[CALVES, :3, 2]  # A round foot rolls, about a point further along its calf
+        footholds_w = placed(base_pose_w, body.posture.feet - body.kinematics.foot_radius_m[:, None] * calves_up_b)[:, :2]
+        loads_n = np.minimum(body.foot_loads_n, self._loads_n)
+        if (is_planted := loads_n > LOADED_N).any() and since_gap_s > GAP_S and elapsed_s > TICK_S / 2:
+            speeds = (footholds_w - self._footholds_w)[is_planted] / elapsed_s
+            shares = loads_n[is_planted] / loads_n[is_planted].sum()
+            self.slip_m_s = smoothed(self.slip_m_s, float(shares @ np.hypot(*speeds.T)), elapsed_s, SLIP_SMOOTHING_S)
+            self.drift_m_s = smoothed(self.drift_m_s, shares @ speeds, elapsed_s, DRIFT_SMOOTHING_S)
+        self._footholds_w, self._loads_n = footholds_w, body.foot_loads_n

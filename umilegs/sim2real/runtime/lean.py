@@ -1,0 +1,62 @@
+"""Shifts the body over stiff legs: away from what it touches, and uphill, so that its weight stays between the feet."""
+
+import numpy as np
+
+from umilegs.configs.robot import ARM, JOINTS
+from umilegs.sim2real.runtime.forces import smoothed
+from umilegs.sim2real.runtime.proprioception import Proprioception
+from umilegs.sim2real.runtime.safety import BELLY_DOWN_M
+from umilegs.trajectories.episode import Floats
+from umilegs.wbc.loading import Description
+
+LEANING_N = 12.0  # Little, since a knee that meets a wall is felt at about half its force
+LEAN_M_PER_N_S = 0.02
+FASTEST_LEAN_M_S = 0.15
+MAX_LEAN_M = 0.08  # Any further, and it may topple
+UNLEANING_S = 1.0
+HEMMED_IN_S = 0.3
+LEVEL_RAD = 0.05
+UPHILL_S = 0.6  # Slower than the body's rocking, which it would otherwise feed
+NO_LEAN_M = 5e-4
+
+
+class Lean:
+    def __init__(self, description: Description) -> None:
+        self.description = description
+        self.reset()
+
+    def reset(self) -> None:
+        self.offsets = np.zeros(JOINTS)
+        """What it last added to the joints' targets."""
+        self.at_limit_s = 0.0
+        self._away_b, self._uphill_b = np.zeros(3), np.zeros(3)
+
+    @property
+    def is_hemmed_in(self) -> bool:
+        return self.at_limit_s > HEMMED_IN_S
+
+    def update(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool) -> bool:
+        """Returns whether something presses on the body or a leg."""
+        if body.is_fresh:
+            slope_b = (body.up_b - body.up_b.clip(-LEVEL_RAD, LEVEL_RAD)) * (1, 1, 0)
+            self._uphill_b = smoothed(self._uphill_b, body.height_m * slope_b, elapsed_s, UPHILL_S)
+        force_b = body.push_on_body_b(can_feel_arm)
+        force_n = np.linalg.norm(force_b)
+        if not (body.is_fresh and force_n > LEANING_N and body.height_m > BELLY_DOWN_M):
+            if force_n < LEANING_N / 2:
+                self._away_b *= 1 - elapsed_s / UNLEANING_S
+            self.at_limit_s = 0.0
+            return False
+        self._away_b += elapsed_s * min(LEAN_M_PER_N_S * (force_n - LEANING_N), FASTEST_LEAN_M_S) * force_b / force_n
+        if (lean_m := np.linalg.norm(self._away_b)) > MAX_LEAN_M:
+            self._away_b *= MAX_LEAN_M / lean_m
+            self.at_limit_s += elapsed_s
+        return True
+
+    def applied(self, targets: Floats, body: Proprioception) -> Floats:
+        self.offsets = np.zeros(JOINTS)
+        if abs(lean_b := self._away_b + self._uphill_b).max() > NO_LEAN_M:
+            leaning = body.kinematics.with_feet_at(targets, body.kinematics.at(targets).feet - lean_b)
+            self.offsets = leaning.clip(self.description.lower, self.description.upper) - targets
+            self.offsets[ARM] = 0
+        return targets + self.offsets
