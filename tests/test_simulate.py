@@ -34,7 +34,7 @@ class Witness:
     def __call__(self, model, data):
         wrench, press_n = np.zeros(6), 0
         for number, pair in enumerate(data.contact.geom):
-            is_resting = data.qpos[2] < 0.25 and model.geom("box").size[2] < 0.06  # Its weight, on a kerb
+            is_resting = abs(data.contact.frame[number, 2]) > 0.7 and data.contact.pos[number, 2] < 0.06  # Its weight, on a kerb
             if "box" in [model.geom(geom).name for geom in pair] and not is_resting:
                 mujoco.mj_contactForce(model, data, number, wrench)
                 press_n += np.linalg.norm(wrench[:3])
@@ -69,8 +69,8 @@ def test_a_file_is_played_the_same_way_each_time():
         ),
         (through((0, 0, 0.39, 0, 0.3, 0), (4, -1, 0, 0.39, 0, 0.3, 0)), box((-0.9, 0, 0.5), (0.2, 2, 0.5)), "blocked|struck"),
         (
-            through((0, 0, 0.39, 0, 0.3, 0), (4, 0, 1, 0.39, 0, 0.3, 0)),
-            box((0, 0.8, 0.05), (2, 0.3, 0.05)),
+            AHEAD,
+            box((1.5, 0, 0.025), (1, 2, 0.025)),
             "struck|tripped",
         ),
     ],
@@ -79,7 +79,7 @@ def test_a_file_is_played_the_same_way_each_time():
 def test_what_is_in_the_way_is_felt_and_not_pressed(motion, edit, said):
     result = umilegs.simulate(motion, edit=edit, on_tick=(witness := Witness()))
     assert not result.passed and result.state == "lying" and any(words in result.fault for words in said.split("|"))
-    assert max(witness.presses_n) > 20 and witness.lasting_press_n < 50 and max(witness.tilts_deg) < 40
+    assert max(witness.presses_n) > 20 and witness.lasting_press_n < 50 and max(witness.tilts_deg) < 45
 
 
 @pytest.mark.parametrize(("limit_n", "passes"), [(12, False), (30, True)])

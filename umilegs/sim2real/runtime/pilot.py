@@ -279,7 +279,8 @@ class Pilot:
             self._stop_following(reason)
 
     def _protect_posing(self) -> None:
-        if self.state is State.LOWERING and (self.guard.is_propped_up(self.body) or self.poser.lean.is_hemmed_in):
+        is_propped_up = self.poser.move.is_in_last_stage and self.guard.is_propped_up(self.body)  # Only then does the body sink
+        if self.state is State.LOWERING and (is_propped_up or self.poser.lean.is_hemmed_in):
             self._strand("something is in the way of lying down. Clear it, then press lie down")
         elif self.state is State.RISING and (self.guard.is_held_down(self.body) or self.poser.lean.is_hemmed_in):
             self.wind_down("something is in the way of standing up")
@@ -364,6 +365,7 @@ class Pilot:
         self._heights_m.append(self.body.height_m)
         stiffness = min(since_s / STIFFENING_S + 0.05, 1) if self.state is State.RISING else 1
         may_lean = self.rehearsal.is_on_its_feet and not self._is_caught and self.state is not State.WIGGLING
+        may_lean &= not controller.is_imported  # It hands over sitting on its shins, which would pass for a slope and a wall
         offsets, width_m = postures.wiggle(since_s) if self.state is State.WIGGLING else (np.zeros(JOINTS), width_m)
         targets = self.poser.targets(elapsed_s, self.body, self.vitals.can_feel_arm and self.rehearsal.has_arm, may_lean, offsets)
         command = Command(targets, stiffness * controller.kp, controller.kd, width_m)

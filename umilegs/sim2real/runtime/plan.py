@@ -15,7 +15,7 @@ from umilegs.trajectories.poses import angle_between
 
 GRID_S, LONGEST_S, SPEED_WINDOW = 0.01, 4.0, 4
 CATCH_UP_M_S, CATCH_UP_RAD_S, MOST_GAP_RAD = 0.3, 1.5, 1.5
-BRAKING_S, YIELDING_M_S = 0.1, 0.4
+BRAKING_S, YIELDING_M_S = 0.1, 0.3
 COMMITTED_S = 0.12  # The arm is already moving toward targets this near, so changing them would jolt it
 REMEMBERED_TICKS, REACH_STRIDE = 200, round(SPACING_S / GRID_S)
 

@@ -58,6 +58,10 @@ class Move:
         return np.asarray(self.poses[leg] + minimum_jerk(progress - leg) * (self.poses[leg + 1] - self.poses[leg]))
 
     @property
+    def is_in_last_stage(self) -> bool:
+        return bool(self.played_s > self.times_s[-2])
+
+    @property
     def left_s(self) -> float:
         return float(self.times_s[-1] - self.played_s)
 

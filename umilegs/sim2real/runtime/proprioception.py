@@ -11,9 +11,10 @@ from umilegs.sim2real.runtime.kinematics import GRAVITY_M_S2, Kinematics, cross
 from umilegs.sim2real.samples import USUAL_MOTOR_DELAY_S, Command, Samples
 from umilegs.trajectories.episode import Floats
 from umilegs.trajectories.poses import to_axes
-from umilegs.wbc.loading import Description
+from umilegs.wbc.loading import IMPORTED, Description
 
 TILT_AHEAD_S = 0.1
+IMPORTED_PITCH_DEG = 20.0  # UMI on Legs' controllers sit back by up to 28
 MAX_READING = 1e5  # No reading in SI units or counts comes near it
 
 
@@ -43,6 +44,7 @@ class Proprioception:
         slew_rad_s[ARM] = description.arm_slew_rad_s
         self._commanded = CommandedTorque(np.array(delay_s), slew_rad_s, np.array(description.torque_limit))
         self.forces, self.foot_sensors = ExternalForces(self.kinematics), FootSensors(legs["foot_force"].mean(0))
+        self._usual_tilt_deg = np.array([IMPORTED_PITCH_DEG * (IMPORTED in description.training.settings), 0])
         self.commanded_torque, self.foot_loads_n = np.zeros(JOINTS), np.zeros(4)
         self.legs, self.arm, self.is_fresh = last_tick_of(legs), last_tick_of(arm), True
         self._locate()
@@ -79,9 +81,9 @@ class Proprioception:
 
     @property
     def coming_tilt_deg(self) -> Floats:
-        """The sizes of pitch and roll, a moment ahead."""
+        """The sizes of pitch and roll, a moment ahead, beyond what the controller takes up by choice."""
         up_b = self.up_b + TILT_AHEAD_S * cross(self.up_b, self.gyro) * self.is_fresh
-        return np.asarray(np.degrees(np.arctan2(abs(up_b[:2]), up_b[2])))
+        return np.asarray(np.degrees(np.arctan2(abs(up_b[:2]), up_b[2])) - self._usual_tilt_deg)
 
     def push_on_body_b(self, can_feel_arm: bool) -> Floats:
         """The level force on anything but the feet and the hand. On a knee, about half of it is felt."""

@@ -23,6 +23,7 @@ from umilegs.wbc.loading import Controller
 LIMITS = SafetySettings(target_speed_m_s=4, radius_m=100)
 CHASE_M_S, CHASE_RAD_S, CHASE_EVERY_S = 0.45, 0.9, 0.1
 SHOVE_N, SHOVE_S = 200, 0.06
+RESUMING_S = 0.5
 
 
 @dataclass
@@ -32,7 +33,8 @@ class Chase:
     goal_w: Floats = field(default_factory=lambda: np.zeros(7))
 
     def begin(self, now_s: float, plan: Plan, tool: History) -> None:
-        self.goal_w = plan.pose_at(now_s)
+        if not self.goal_w.any():
+            self.goal_w = plan.pose_at(now_s)
 
     def update(self, now_s: float, plan: Plan, tool: History) -> str | None:
         if now_s - plan.start_s > CHASE_EVERY_S:
@@ -59,7 +61,7 @@ class Simulation:
         if self.pilot.state is not State.HOLDING:
             raise UserError(f"{controller.path} does not keep the robot standing: {self.loop.events[-1].text}.")
         self.from_runtime = runtime_to_world(self.robot, self.pilot)
-        self._shoved_s, self._handle_w = 0.0, np.zeros(7)
+        self._shoved_s = 0.0
         self.pilot.source = Playback(episode) if episode else self.chase
         self.loop.presses.append(Press.GO)
         self.step()
@@ -70,6 +72,9 @@ class Simulation:
 
     def step(self) -> bool:
         """Whether there is more to see."""
+        pilot = self.pilot
+        if pilot.state is State.HOLDING and pilot.source is self.chase and pilot.now_s - pilot.since_s > RESUMING_S:
+            self.loop.presses.append(Press.GO)  # There is no operator to say so
         self.loop.tick()
         self.data.xfrc_applied *= self.robot.time_s < self._shoved_s + SHOVE_S - 1e-6
         if self.pilot.state in CONTROLLED:
@@ -77,10 +82,6 @@ class Simulation:
         return self.pilot.state is State.TRACKING
 
     def drag_to(self, pose_w: Floats) -> None:
-        has_moved, self._handle_w = not np.array_equal(pose_w, self._handle_w), np.array(pose_w)
-        if has_moved and self.pilot.state is State.HOLDING and self.pilot.source is self.chase:  # That is the operator's go
-            self.loop.presses.append(Press.GO)
-            self.step()
         self.chase.goal_w = as_row(np.linalg.inv(self.from_runtime) @ from_row(pose_w))
 
     def shove(self) -> None:
