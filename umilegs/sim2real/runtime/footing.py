@@ -9,7 +9,7 @@ from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.trajectories.episode import Floats
 
 GAP_S = 2.5 * TICK_S  # In the sensors. For as long again after one, the feet's motion is unknown
-REGAINING_STEP_S = 0.5  # After a gap, its own feet may brush each other
+REGAINING_STEP_S = 2.0  # After a gap, while the estimate recovers, its own feet may brush each other
 FOOT_FRICTION = 0.8
 STUB_N = 32.0  # Ordinary motion reaches 24
 HOOKED_S = 0.6
