@@ -4,7 +4,7 @@ import numpy as np
 
 from umilegs.configs.robot import LEG_JOINTS, TICK_S
 from umilegs.sim2real.runtime.forces import LOADED_N, smoothed
-from umilegs.sim2real.runtime.kinematics import placed
+from umilegs.sim2real.runtime.kinematics import Posture, placed
 from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.trajectories.episode import Floats
 
@@ -12,11 +12,19 @@ GAP_S = 2.5 * TICK_S  # In the sensors. For as long again after one, the feet's 
 REGAINING_STEP_S = 2.0  # After a gap, while the estimate recovers, its own feet may brush each other
 FOOT_FRICTION = 0.8
 STUB_N = 32.0  # Ordinary motion reaches 24
+BRUSHING_M = 0.07  # Between the shins' centre lines
 HOOKED_S = 0.6
 STUB_SMOOTHING_S = 0.03
 SLIP_SMOOTHING_S = 0.3
 DRIFT_SMOOTHING_S = 0.7
 CALVES = slice(3, 1 + LEG_JOINTS, 3)
+
+
+def is_near_another_leg(posture: Posture) -> Floats:
+    """At a quick pace a hind foot may clip the shin ahead of it, which is no obstacle."""
+    points = np.linspace(posture.link_poses[CALVES, :3, 3], posture.feet, 5, axis=1)
+    gaps_m = np.linalg.norm(points[:, None, :, None] - points[None, :, None, :], axis=-1).min((2, 3))
+    return np.asarray((gaps_m + np.eye(4)).min(1) < BRUSHING_M)
 
 
 class Footing:
@@ -34,6 +42,8 @@ class Footing:
         sideways_n = np.hypot(*(body.forces.on_feet_b @ body.to_level[:2].T).T)
         self.stub_n = smoothed(self.stub_n, sideways_n - FOOT_FRICTION * body.foot_loads_n, TICK_S, STUB_SMOOTHING_S)
         self.stub_n *= since_gap_s > REGAINING_STEP_S
+        if self.stub_n.max() > STUB_N / 2:
+            self.stub_n *= ~is_near_another_leg(body.posture)
         self._stubbed_s[self.stub_n > STUB_N] = now_s
         self.is_hooked = now_s - self._stubbed_s < HOOKED_S
 
