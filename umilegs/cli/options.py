@@ -3,12 +3,13 @@
 import argparse
 import contextlib
 import difflib
+import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import msgspec.inspect as inspect
 
-from umilegs.configs.reading import METRES, SECONDS
+from umilegs.configs.reading import METRES, RADIANS, SECONDS, Angles, Axis, ToolAxes
 from umilegs.errors import UserError
 
 SETTING = "setting:"
@@ -18,8 +19,12 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
-    def parse_known_args(self, *args: Any, **kwargs: Any) -> Any:
-        options, unknown = super().parse_known_args(*args, **kwargs)
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        words: list[str] = []
+        for word in sys.argv[1:] if args is None else args:
+            # argparse would take the -y of `--up -y` for an option.
+            words.append(f"{words.pop()}={word}" if words[-1:] == ["--up"] else word)
+        options, unknown = super().parse_known_args(words, namespace)
         if unknown:
             close = difflib.get_close_matches(unknown[0].split("=")[0], self._option_string_actions, 1)
             self.error(f"unknown option {unknown[0]}" + (f" (did you mean {close[0]}?)" if close else ""))
@@ -70,17 +75,45 @@ def add_reading(parser: Parser) -> None:
     add("--rate", type=number(1, 5000), metavar="HZ", help="The true frame rate, in place of any that the file gives.")
     add("--columns", nargs="+", metavar="NAME", help="What each column holds, with _ to skip one: time x y z qx qy qz qw width.")
     add("--quaternion", choices=("wxyz", "xyzw"), help="The order of an unnamed quaternion.")
-    add("--length-unit", choices=METRES, help="Of positions and widths. [m]")
+    add(
+        "--angles",
+        choices=get_args(Angles),
+        metavar="KIND",
+        help="Of three angles: rotvec, rpy, or Euler axes in the columns' order, fixed (xyz) or moving (ZYX).",
+    )
+    add("--angle-unit", choices=RADIANS, help="Of three angles.")
+    add("--length-unit", choices=METRES, help="Of positions, and of widths too large for metres. [m]")
+    add("--width-unit", choices=METRES, help="Of the gripper's widths.")
     add("--time-unit", choices=SECONDS, help="Of a text file's time column. [s]")
-    add("--up", choices=("x", "y", "z"), default="z", help="The axis that points up. [z]")
-    add("--tool-axes", choices=("umi", "x-forward"), default="umi", help="z forward and y down, or x forward and z up. [umi]")
+    add("--up", choices=get_args(Axis), help="The axis that points up.")
+    add(
+        "--tool-axes",
+        choices=get_args(ToolAxes),
+        help="z forward and y down; x forward and z up; or z back and y up, as in ARKit and OpenGL. [umi]",
+    )
     add("--tool-offset", nargs=3, type=number(-2, 2), metavar=("RIGHT", "DOWN", "AHEAD"), help="Metres to the fingertips.")
+    add("--camera-tilt", type=number(-90, 90), metavar="DEG", help="How far a tracked camera looks down at the fingers.")
+    add(
+        "--gripper-range",
+        nargs=2,
+        type=number(-1e9, 1e9),
+        metavar=("CLOSED", "OPEN"),
+        help="The stored values of a closed and an open gripper, where they are not lengths.",
+    )
+    add("--open-width", type=number(0.005, 0.29), metavar="M", help="Between the fingers at OPEN. [0.085]")
+    add = parser.add_argument_group("which part of the recording the robot follows").add_argument
+    add("--arm", "--data-arm", metavar="NAME", help="Of a recording with several arms, by name or number.")
+    add("--camera", "--data-camera", metavar="NAME", help="Of a recording with several cameras.")
+    add("--body", metavar="NAME", help="The rigid body, in Motive's CSV.")
+    add("--topic", metavar="NAME", help="The poses' topic or tf frame in a ROS bag, or their field in RLDS or HDF5.")
+    add("--gripper", metavar="NAME", help="The column, topic, joint or field that holds the gripper's opening.")
     add("--skip-faulty", action="store_true", help="Leave out episodes with errors, instead of stopping.")
 
 
 def add_settings(parser: Parser, section: type, title: str, prefix: str = "") -> None:
     """Values stay text here. Converting them to Settings checks their types and ranges."""
-    group = parser.add_argument_group(title, section.__doc__)
+    # A robot's --arm and --camera take those names from a recording's, which keep --data-arm and --data-camera.
+    group = parser.add_argument_group(title, section.__doc__, conflict_handler="resolve")
     for field in inspect.type_info(section).fields:  # type: ignore[attr-defined]
         if isinstance(field.type, inspect.StructType):
             add_settings(parser, field.type.cls, field.name, f"{field.name}.")

@@ -1,20 +1,44 @@
 """What a user can say about a recording that its file does not."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+RADIANS = {"rad": 1.0, "deg": math.pi / 180}
+
+Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
+# Euler angles are in the columns' order. Lower case turns about the fixed axes and upper case about the moving ones, as in SciPy.
+Angles = Literal["rotvec", "rpy", "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "XYZ", "XZY", "YXZ", "YZX", "ZXY", "ZYX", "ZYZ"]
+ToolAxes = Literal["umi", "x-forward", "z-back"]
 
 
 @dataclass(frozen=True)
 class Reading:
+    """Each field is the command-line option of the same name. None leaves it to the file."""
+
     rate: float | None = None
     columns: list[str] | None = None
     quaternion: Literal["wxyz", "xyzw"] | None = None
     length_unit: str | None = None
     time_unit: str | None = None
-    up: Literal["x", "y", "z"] = "z"
-    tool_axes: Literal["umi", "x-forward"] = "umi"
+    up: Axis | None = None
+    tool_axes: ToolAxes | None = None
     tool_offset: tuple[float, float, float] | None = None
     skip_faulty: bool = False
+    angles: Angles | None = None
+    angle_unit: str | None = None
+    camera_tilt: float | None = None
+    """Degrees by which the camera looks down at the fingers."""
+    width_unit: str | None = None
+    gripper_range: tuple[float, float] | None = None
+    """The stored values of a closed and of an open gripper."""
+    open_width: float | None = None
+    """Metres between the fingers at the open end of `gripper_range`."""
+    arm: str | None = None
+    camera: str | None = None
+    body: str | None = None
+    topic: str | None = None
+    gripper: str | None = None
+    """The column, field, topic or joint that holds the gripper's opening."""

@@ -83,17 +83,17 @@ def corrected(episode: Episode, reading: Reading) -> Episode:
     times_s = np.arange(len(episode.times_s)) / reading.rate if reading.rate else episode.times_s
     scale = METRES[reading.length_unit or "m"]
     pos_w, quat_w = scale * episode.tool_pos_w, episode.tool_quat_w
-    if reading.tool_axes != "umi" or reading.tool_offset:
+    if reading.tool_axes == "x-forward" or reading.tool_offset:
         length = np.linalg.norm(quat_w, axis=1, keepdims=True)  # Kept, so that a bad quaternion is still found
         turn = rotation(np.where(length > 0, quat_w, 1)) * rotation(
-            LEVEL_TOOL_WXYZ if reading.tool_axes != "umi" else (1, 0, 0, 0)
+            LEVEL_TOOL_WXYZ if reading.tool_axes == "x-forward" else (1, 0, 0, 0)
         )
         pos_w = pos_w + turn.apply(reading.tool_offset or (0, 0, 0))
         quat_w = with_continuous_sign(wxyz(turn) * length)
     width_m = None if episode.width_m is None else scale * episode.width_m
     take_ends = episode.take_ends and corrected(episode.take_ends, replace(reading, up="z"))
     episode = replace(episode, times_s=times_s, tool_pos_w=pos_w, tool_quat_w=quat_w, width_m=width_m, take_ends=take_ends)
-    return episode.moved(UP_TO_WORLD[reading.up]) if reading.up != "z" else episode
+    return episode.moved(UP_TO_WORLD[str(reading.up)]) if reading.up not in (None, "z") else episode
 
 
 def read_recording(path: Path, reading: Reading = AS_STORED) -> Recording:
