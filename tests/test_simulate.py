@@ -210,3 +210,20 @@ def test_an_arm_whose_power_comes_back_stays_where_it_fell():
     scenario.world.arm.is_frozen, scenario.robot.model.actuator_forcerange[:] = False, limits
     scenario.run(3)
     assert scenario.pilot.state is State.STANDING and np.linalg.norm(scenario.robot.tool.xpos - fallen_w) < 0.1
+
+
+def test_a_gap_in_the_arms_state_is_not_felt_as_a_force():
+    scenario, forces_n = started(), []
+    scenario.pilot.source = Playback(through((0, 0, 0.39, 0, 0.3, 0), (1.2, 0, 0.25, 0.55, 0, 0.3, 0)))
+    scenario.press(Press.GO, 2.5)
+    faults.FAULTS["arm-gap"].inject(scenario, 1)
+    scenario.before_tick.append(lambda: forces_n.append(np.linalg.norm(scenario.pilot.body.forces.on_tool_b)))
+    scenario.run(0.6)
+    assert max(forces_n) < 15 and not scenario.pilot.fault
+
+
+def test_an_arm_that_keeps_missing_ticks_is_named():
+    scenario = started()
+    scenario.before_tick.append(lambda: setattr(scenario.world.arm, "is_silent", scenario.robot.steps % 40 < 10))
+    scenario.run(1)
+    assert "the arm answers too fitfully" in scenario.pilot.fault

@@ -49,8 +49,10 @@ class ExternalForces:
         """On anything but the feet, the tool included. Mass that the model lacks counts as a downward force."""
         self._places: deque[tuple[float, Floats]] = deque(maxlen=3)
 
-    def update(self, time_s: float, posture: Posture, joint_pos: Floats, to_level: Floats, accel: Floats, torque: Floats) -> None:
-        """`accel` and `torque` are means over the last tick."""
+    def update(
+        self, time_s: float, posture: Posture, joint_pos: Floats, to_level: Floats, accel: Floats, torque: Floats, has_arm: bool
+    ) -> None:
+        """`accel` and `torque` are means over the last tick. Without its readings, the arm counts as rigid."""
         kinematics, places = self.kinematics, self._places
         places.append((time_s, np.append((posture.coms - kinematics.imu_pos_b) @ to_level.T, joint_pos)))
         spans_s = np.diff([each_s for each_s, _ in places])
@@ -59,10 +61,13 @@ class ExternalForces:
         first, middle, last = (place for _, place in places)
         bend = ((last - middle) / spans_s[1] - (middle - first) / spans_s[0]) / spans_s.mean()
         accels_b = bend[:-JOINTS].reshape(-1, 3) @ to_level + accel
+        if not has_arm:
+            accels_b[-ARM_JOINTS:] = accel
         external = kinematics.torques(posture, accels_b) + kinematics.armature * bend[-JOINTS:] - torque
         self.on_feet_b = posture.foot_forces(external[LEGS])
-        self.on_arm_joints = smoothed(self.on_arm_joints, external[ARM], spans_s[1], TOOL_SMOOTHING_S)
-        self.on_tool_b = smoothed(self.on_tool_b, posture.tool_force(external[ARM]), spans_s[1], TOOL_SMOOTHING_S)
+        if has_arm:
+            self.on_arm_joints = smoothed(self.on_arm_joints, external[ARM], spans_s[1], TOOL_SMOOTHING_S)
+            self.on_tool_b = smoothed(self.on_tool_b, posture.tool_force(external[ARM]), spans_s[1], TOOL_SMOOTHING_S)
         unexplained_b = kinematics.mass_kg @ accels_b - self.on_feet_b.sum(0)
         self.on_body_b = smoothed(self.on_body_b, unexplained_b, spans_s[1], BODY_SMOOTHING_S)
 

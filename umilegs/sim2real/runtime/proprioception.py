@@ -15,6 +15,7 @@ from umilegs.wbc.loading import IMPORTED, Description
 
 TILT_AHEAD_S = 0.1
 IMPORTED_PITCH_DEG = 20.0  # UMI on Legs' controllers sit back by up to 28
+ARM_RECOVERY_TICKS = 5  # After a gap: three readings give an acceleration, and its motors catch up with their targets
 MAX_READING = 1e5  # No reading in SI units or counts comes near it
 
 
@@ -47,6 +48,7 @@ class Proprioception:
         self._usual_tilt_deg = np.array([IMPORTED_PITCH_DEG * (IMPORTED in description.training.settings), 0])
         self.commanded_torque, self.foot_loads_n = np.zeros(JOINTS), np.zeros(4)
         self.legs, self.arm, self.is_fresh = last_tick_of(legs), last_tick_of(arm), True
+        self._arm_unbroken_ticks = ARM_RECOVERY_TICKS
         self._locate()
 
     def _joints(self, name: str) -> Floats:
@@ -70,14 +72,21 @@ class Proprioception:
         self.is_fresh = bool(len(legs))
         self.legs = last_tick_of(legs) if len(legs) else self.legs
         self.arm = last_tick_of(arm) if len(arm) else self.arm
+        self._arm_unbroken_ticks = self._arm_unbroken_ticks + 1 if len(arm) else 0
         self._locate()
         self.commanded_torque = self._commanded(last, self._mean("joint_pos"), self.mean_joint_vel)
         if not self.is_fresh:
             return
         torque = np.concatenate([self.torque[LEGS], self.commanded_torque[ARM]])
-        self.forces.update(self.legs["time_s"][-1], self.posture, self.joint_pos, self.to_level, self.accel, torque)
+        time_s = self.legs["time_s"][-1]
+        self.forces.update(time_s, self.posture, self.joint_pos, self.to_level, self.accel, torque, self.is_arm_unbroken)
         self.foot_loads_n = self.forces.on_feet_b @ self.up_b
         self.foot_sensors.learn(mean(self.legs["foot_force"]), self.foot_loads_n)
+
+    @property
+    def is_arm_unbroken(self) -> bool:
+        """Whether the arm has answered in each of the last few ticks."""
+        return self._arm_unbroken_ticks >= ARM_RECOVERY_TICKS
 
     @property
     def coming_tilt_deg(self) -> Floats:

@@ -27,7 +27,7 @@ class Vitals:
         self.torque_limit = np.array(description.torque_limit)
         self.legs_problem = self.arm_problem = ""
         """What the drivers say of a silence."""
-        self._now_s = self._fresh_s = now_s
+        self._now_s = self._fresh_s = self._arm_unbroken_s = now_s
         self._remote_s = -np.inf
         self._legs_age_s = self._arm_age_s = 0.0
         self._torques, self._obeyed_s, self._is_dead = np.zeros((2, JOINTS)), np.full(JOINTS, now_s), np.zeros(JOINTS, bool)
@@ -36,6 +36,8 @@ class Vitals:
     def update(self, now_s: float, body: Proprioception, is_slack: bool) -> None:
         was_stalled, self._now_s = now_s - self._now_s > HARMLESS_DELAY_S, now_s
         self._legs_age_s, self._arm_age_s = (now_s - samples["time_s"][-1] for samples in (body.legs, body.arm))
+        if body.is_arm_unbroken:
+            self._arm_unbroken_s = now_s
         if body.is_fresh:
             if (lost_s := now_s - self._fresh_s - HARMLESS_DELAY_S) > 0 and not is_slack:
                 cause = "the computer is overloaded: the loop" if was_stalled else "the link is poor: the legs' state"
@@ -69,8 +71,11 @@ class Vitals:
         return f"the legs' state {self.legs_problem or 'has stopped coming'}" if is_silent else None
 
     def arm_trouble(self) -> str | None:
-        is_silent = self._arm_age_s > self.limits.state_timeout_s
-        return f"the arm {self.arm_problem or 'does not answer'}" if is_silent else self._dead(ARM)
+        if self._arm_age_s > self.limits.state_timeout_s:
+            return f"the arm {self.arm_problem or 'does not answer'}"
+        if self._now_s - self._arm_unbroken_s > LOST_TO_LIE * self.limits.state_timeout_s:
+            return f"the arm {self.arm_problem or 'answers too fitfully for its force to be felt'}"
+        return self._dead(ARM)
 
     @property
     def can_feel_arm(self) -> bool:
