@@ -150,7 +150,6 @@ POSITIONS = "buffer.zarr/data/robot0_eef_pos"
         (lambda: edit_json(f"{POSITIONS}/.zarray", chunks=[10**9, 3]), "over the limit"),
         (lambda: edit_json(f"{POSITIONS}/.zarray", compressor={"id": "pickle"}), "codec pickle"),
         (lambda: edit_json(f"{POSITIONS}/.zarray", filters=[{"id": "pickle"}]), "or filters"),
-        (lambda: zarr.open_array(POSITIONS).__setitem__(45, np.nan), "episode 1 is not finite at frame 5"),
     ],
 )
 def test_a_bad_replay_buffer_is_refused(spoil, message):

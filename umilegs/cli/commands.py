@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from umilegs import __version__
-from umilegs.cli.options import SEED, Parser, add_command, add_reading, add_settings, number, whole_number
+from umilegs.cli.data_commands import add_data_commands
+from umilegs.cli.options import Parser, add_command, add_reading, add_settings, number, whole_number
+from umilegs.cli.shared_options import DATA_HELP, add_controller, add_group, add_seed
 from umilegs.configs.paper import PaperSettings
 from umilegs.configs.policy import POLICY_RECIPES, PolicySettings
 from umilegs.configs.recipes import RECIPES
@@ -13,24 +15,12 @@ from umilegs.configs.robot import DEFAULT_ROBOT, bundled_robots
 from umilegs.configs.runtime import DEFAULT_ADDRESS, SIMULATED_DOMAIN, RunSettings
 from umilegs.configs.settings import Settings
 
-DATA_HELP = (
-    "A UMI plan or zarr, a UMI-on-Legs pickle, a LeRobot folder, a Stick recording, an ARKit log, TUM text, CSV, "
-    "or a folder of them."
-)
 SIMULATING = {"mujoco": "sim", "imagecodecs": "data", "numcodecs": "data", "pyarrow": "data"}
 
 
 class ChecksALog(argparse.Action):
     def __call__(self, parser: Any, options: argparse.Namespace, path: Any, name: str | None = None) -> None:
         options.log, options.module, options.exits_by_verdict = path, "check_log", False
-
-
-def add_group(commands: Any, name: str, summary: str) -> Any:
-    return commands.add_parser(name, help=summary, description=summary).add_subparsers(dest="action", required=True)
-
-
-def add_controller(parser: Parser) -> None:
-    parser.add_argument("--controller", metavar="FILE", help="A controller.onnx. [bundled]")
 
 
 def add_config(parser: Parser) -> None:
@@ -42,10 +32,6 @@ def add_config(parser: Parser) -> None:
 def add_robot(parser: Parser, default: str = DEFAULT_ROBOT) -> None:
     choices = f"{', '.join(bundled_robots())}, or your own NAME.xml with NAME.toml beside it"
     parser.add_argument("--robot", metavar="ROBOT", help=f"{choices}. [{default}]")
-
-
-def add_seed(parser: Parser, picks: str = "the simulated robot's noise") -> None:
-    parser.add_argument("--seed", type=SEED, default=0, metavar="N", help=f"Picks {picks}. [0]")
 
 
 def add_localiser(parser: Parser) -> None:
@@ -69,41 +55,6 @@ def add_pacing(parser: Parser) -> None:
     parser.add_argument(
         "--no-pacing", dest="pacing", action="store_false", help="Do not slide each chunk in time to carry on from the last."
     )
-
-
-def add_data_commands(commands: Any) -> None:
-    summary = "Inspect recordings, convert them, and see what the robot can do with them."
-    group = add_group(commands, "data", summary)
-    info = add_command(group, "info", "Summarise a recording and list its faults.", "data_info", "data")
-    convert = add_command(group, "convert", "Write a recording in another format.", "data_convert", "data")
-    feasible = add_command(
-        group, "feasible", "Play each episode, and say whether, when and why the robot fails.", "data_feasible"
-    )
-    for each in (info, convert, feasible):
-        each.add_argument("path", type=Path, metavar="PATH", help=DATA_HELP)
-        add_reading(each)
-    convert.add_argument("out", type=Path, metavar="OUT", help="NAME.zarr.zip, NAME.zarr, NAME.pkl, or a folder for LeRobot v3.")
-    convert.add_argument("--to", choices=("lerobot", "zarr", "pickle"), help="[from OUT's name]")
-    convert.add_argument("--surface-height", type=number(-10, 10), metavar="M", help="Add this to every height.")
-    convert.add_argument(
-        "--heading", type=number(-360, 360), metavar="DEG", help="Turn each episode to start this far left of ahead."
-    )
-    convert.add_argument(
-        "--trim", nargs=2, type=number(0, 1e5), default=(0, 0), metavar=("START", "END"), help="Seconds to cut from each episode."
-    )
-    convert.add_argument("--resample", type=number(1, 1000), metavar="HZ", help="The rate to write. [the recording's]")
-    feasible.add_argument(
-        "--scene", type=Path, metavar="FILE", help="Boxes and a table (.toml, .json), or points (.ply, .npy, .xyz)."
-    )
-    feasible.add_argument(
-        "--surface-height",
-        type=number(-10, 10),
-        metavar="M",
-        help="Of the recording's z = 0 above the floor. [the table's, or 0]",
-    )
-    add_controller(feasible)
-    feasible.add_argument("--out", type=Path, metavar="DIR", help="Where the report and the errors go. [beside PATH]")
-    add_seed(feasible, "the robots' physics and noise")
 
 
 def add_controller_commands(commands: Any) -> None:

@@ -3,8 +3,8 @@
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 
 Floats = NDArray[Any]
 Image = NDArray[np.uint8]  # (height, width, 3), RGB
+Severity = Literal["error", "warning", "note"]
 LEVEL_TOOL_WXYZ = (0.5, -0.5, 0.5, -0.5)  # UMI's tool frame, held level and pointing along world x
 LOWEST_TOOL_M = 0.03  # Any lower and the fingers' own thickness is in the surface
 OPEN_WIDTH_M = 0.085
@@ -40,14 +41,37 @@ def wxyz(turn: Rotation) -> Floats:
 class Images:
     """A picture for each frame, decoded when it is asked for."""
 
-    decode: Callable[[int], Image]
+    decode: Callable[[int], NDArray[Any]]
     rows: NDArray[np.integer]
+    name: str = "camera"
+    is_colour: bool = True
+    """If not, each is an array of any shape and type, such as a depth map or a tactile grid."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, frame: int) -> Image:
         return self.decode(int(self.rows[frame]))
+
+    def frames(self, kept: Any) -> Images:
+        return replace(self, rows=self.rows[kept])
+
+
+class Field(NamedTuple):
+    """Numbers or text that were recorded with each frame. umilegs carries them along, and never interprets them."""
+
+    values: NDArray[Any]
+    """Shape (frames, ...)."""
+    names: tuple[str, ...] | None = None
+    """Of the columns."""
+
+
+class Flaw(NamedTuple):
+    kind: str
+    severity: Severity
+    frame: int | None
+    message: str
+    """Follows "episode 3", and has no full stop."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +87,18 @@ class Episode:
     success: bool | None = None
     take_ends: Episode | None = None
     """The first and last pose of the take that it was cut from. UMI's policies see the first."""
+    fields: dict[str, Field] = field(default_factory=dict)
+    other_images: dict[str, Images] = field(default_factory=dict)
+    """Cameras that the robot does not follow, depth and tactile pictures, each under its own name."""
+    arm: str | None = None
+    other_arms: dict[str, Episode] = field(default_factory=dict)
+    """At the same times, and in the same world."""
+    frame_tasks: NDArray[Any] | None = None
+    """Each frame's text, where it changes on the way. `task` is then the first."""
+    frame_numbers: NDArray[np.integer] | None = None
+    """Counts the lost frames too, where a reader dropped some."""
+    flaws: tuple[Flaw, ...] = ()
+    """What its reader found, and the arrays no longer show."""
 
     @staticmethod
     def at_rest(pose_w: Floats, width_m: float, seconds: float) -> Episode:
@@ -71,6 +107,14 @@ class Episode:
     @property
     def duration_s(self) -> float:
         return float(self.times_s[-1])
+
+    @property
+    def tasks(self) -> list[str]:
+        return [task for task in dict.fromkeys([self.task] if self.frame_tasks is None else self.frame_tasks.tolist()) if task]
+
+    @property
+    def all_images(self) -> dict[str, Images]:
+        return ({self.images.name: self.images} if self.images else {}) | self.other_images
 
     def at(self, times_s: ArrayLike) -> tuple[Floats, Floats]:
         """Positions and wxyz quaternions, holding the first and last outside the episode."""
@@ -90,13 +134,20 @@ class Episode:
 
     def frames(self, kept: Any) -> Episode:
         """Those that a slice or an array of indices picks."""
+        frame_tasks = None if self.frame_tasks is None else self.frame_tasks[kept]
         return replace(
             self,
             times_s=self.times_s[kept] - self.times_s[kept][0],
             tool_pos_w=self.tool_pos_w[kept],
             tool_quat_w=self.tool_quat_w[kept],
             width_m=None if self.width_m is None else self.width_m[kept],
-            images=self.images and Images(self.images.decode, self.images.rows[kept]),
+            images=self.images and self.images.frames(kept),
+            task=self.task if frame_tasks is None else next(filter(None, frame_tasks.tolist()), None),
+            fields={name: Field(values[kept], names) for name, (values, names) in self.fields.items()},
+            other_images={name: images.frames(kept) for name, images in self.other_images.items()},
+            other_arms={name: arm.frames(kept) for name, arm in self.other_arms.items()},
+            frame_tasks=frame_tasks,
+            frame_numbers=None if self.frame_numbers is None else self.frame_numbers[kept],
         )
 
     def between(self, start_s: float, end_s: float) -> Episode:
@@ -104,12 +155,15 @@ class Episode:
         return self.frames(slice(max(first - 1, 0), last + 1))
 
     def resampled(self, rate_hz: float) -> Episode:
-        """Evenly spaced, up to the first frame at or past the end. Each frame takes the nearest picture."""
+        """Evenly spaced, up to the first frame at or past the end. Each frame takes the nearest picture and fields."""
         times_s = np.arange(max(math.ceil(self.duration_s * rate_hz - 0.02), 1) + 1) / rate_hz
         nearest = np.interp(times_s, self.times_s, np.arange(len(self.times_s))).round().astype(int)
         pos_w, quat_w = self.at(times_s)
         width_m = None if self.width_m is None else self.width_at(times_s)
-        return replace(self.frames(nearest), times_s=times_s, tool_pos_w=pos_w, tool_quat_w=quat_w, width_m=width_m)
+        even = replace(self.frames(nearest), times_s=times_s, tool_pos_w=pos_w, tool_quat_w=quat_w, width_m=width_m)
+        return replace(
+            even, other_arms={name: arm.resampled(rate_hz) for name, arm in self.other_arms.items()}, frame_numbers=None
+        )
 
     def moved(self, turn: Rotation | None = None, shift_w: ArrayLike = (0, 0, 0)) -> Episode:
         """Turned about the world's origin, then shifted."""
@@ -119,7 +173,8 @@ class Episode:
             product = np.array([[w, x, y, z], [-x, w, z, -y], [-y, -z, w, x], [-z, y, -x, w]])
             pos_w, quat_w = pos_w @ turn.as_matrix().T, quat_w @ product
         take_ends = self.take_ends and self.take_ends.moved(turn, shift_w)
-        return replace(self, tool_pos_w=pos_w + np.asarray(shift_w), tool_quat_w=quat_w, take_ends=take_ends)
+        arms = {name: arm.moved(turn, shift_w) for name, arm in self.other_arms.items()}
+        return replace(self, tool_pos_w=pos_w + np.asarray(shift_w), tool_quat_w=quat_w, take_ends=take_ends, other_arms=arms)
 
     def on_surface(self, height_m: float) -> Episode:
         """Played on a surface this high, lifted clear of the floor if need be, and starting above the origin."""

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from umilegs.trajectories.episode import Episode, Floats, rotation
+from umilegs.trajectories.episode import Episode, Floats, Severity, rotation
 from umilegs.trajectories.poses import angle_between
-from umilegs.trajectories.recording import QUATERNION_TOLERANCE, Recording
+from umilegs.trajectories.recording import QUATERNION_TOLERANCE, Recording, at_first
 
-Severity = Literal["error", "warning", "note"]
 Fault = tuple[str, Severity, int | None, str]  # Kind, severity, frame and message
 
 STEP_RANGE_S, MOST_DURATION_S = (2e-4, 0.9), 4 * 3600
@@ -28,12 +26,6 @@ class Finding:
     severity: Severity
     frame: int | None
     message: str
-
-
-def at_first(flagged: Floats) -> tuple[int, str]:
-    """The first flagged frame, and where it is in words."""
-    frames = np.flatnonzero(flagged)
-    return int(frames[0]), f"at frame {frames[0]}" + (f" and {len(frames) - 1} more" if len(frames) > 1 else "")
 
 
 def unit_faults(episode: Episode, steps_s: Floats, travel_m: Floats) -> Iterator[Fault]:
@@ -84,6 +76,7 @@ def up_axis_faults(episode: Episode) -> Iterator[Fault]:
 
 
 def faults(episode: Episode) -> Iterator[Fault]:
+    yield from episode.flaws
     steps_s = np.diff(episode.times_s)
     travel_m = np.linalg.norm(np.diff(episode.tool_pos_w, axis=0), axis=1)
     if (stalled := np.r_[False, steps_s <= 0]).any():

@@ -3,18 +3,18 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from umilegs.errors import UserError
-from umilegs.trajectories.episode import Episode, Floats, Image, rotation, with_continuous_sign, wxyz
+from umilegs.trajectories.episode import Episode, Flaw, Floats, Image, rotation, with_continuous_sign
 
 UMI_HZ = 59.94
 MOST_FRAMES, MOST_BYTES = 20_000_000, 4 * 2**30
 QUATERNION_TOLERANCE = 0.02
+MAX_REPEATED_SHARE = 0.2  # Any more, and the clock is too coarse to say which rows are repeats
 LABEL_FORMAT = 1
 Forward = Literal["x", "y"]  # UMI's world is its printed tag, which people face along y
 
@@ -26,10 +26,12 @@ class Recording:
     format: str
     episodes: list[Episode]
     notes: list[str] = field(default_factory=list)
-    """Whatever had to be assumed or left out."""
+    """Whatever had to be assumed, a sentence each."""
     forward: Forward = "x"
     sources: list[str] | None = None
     """Each episode's own file, if it has one."""
+    ignored: list[str] = field(default_factory=list)
+    """The names of whatever the file holds and the episodes do not."""
 
     @property
     def has_pictures(self) -> bool:
@@ -47,6 +49,15 @@ class Recording:
 
     def name(self, number: int) -> str:
         return f"episode {number}" + (f" ({self.sources[number]})" if self.sources else "")
+
+
+class Track(NamedTuple):
+    """One arm's rows, as `as_episode` takes them."""
+
+    pos_w: Floats
+    turn_w: Floats
+    width_m: Floats | None = None
+    take_ends: Episode | None = None
 
 
 class EpisodeLabel(msgspec.Struct):
@@ -103,8 +114,13 @@ def floats(values: Any) -> Floats:
     return np.asarray(values, float)
 
 
-def as_episode(times_s: Floats, pos_w: Floats, turn_w: Floats, width_m: Floats | None = None, **labels: Any) -> Episode:
-    """`turn_w` holds rotation vectors, or wxyz quaternions. Refuses what could not even be reported on."""
+def at_first(flagged: Floats) -> tuple[int, str]:
+    """The first flagged frame, and where it is in words."""
+    frames = np.flatnonzero(flagged)
+    return int(frames[0]), f"at frame {frames[0]}" + (f" and {len(frames) - 1} more" if len(frames) > 1 else "")
+
+
+def require_shapes(times_s: Floats, pos_w: Floats, turn_w: Floats, width_m: Floats | None) -> None:
     if times_s.size < 2:
         raise UserError("is empty, or has under two distinct poses. Remove it")
     frames = len(times_s)
@@ -113,17 +129,83 @@ def as_episode(times_s: Floats, pos_w: Floats, turn_w: Floats, width_m: Floats |
         raise UserError(f"has {shapes}. Save (T,), (T, 3), (T, 3)")
     if width_m is not None and width_m.shape != (frames,):
         raise UserError(f"has {frames} poses but gripper widths {width_m.shape}. Save one for each")
-    rows = np.column_stack([times_s, pos_w, turn_w, *([] if width_m is None else [width_m])])
-    if not (finite := (abs(rows) < 1e30).all(1)).all():
-        raise UserError(f"is not finite at frame {finite.argmin()}. Cut or repair that frame")
+
+
+def unit_quaternions(turn_w: Floats) -> Floats:
+    """A quaternion that is far from unit length stays so, to be found later."""
     length = np.linalg.norm(turn_w, axis=1, keepdims=True)
     if turn_w.shape[1] == 4:
-        quat_w: Floats = turn_w / np.where(abs(length - 1) < QUATERNION_TOLERANCE, length, 1)
-    elif length.max() > 2 * np.pi + 0.01:
+        return np.asarray(turn_w / np.where(abs(length - 1) < QUATERNION_TOLERANCE, length, 1))
+    if length.max() > 2 * np.pi + 0.01:
         raise UserError(f"has a rotation vector of length {length.max():.1f} at frame {length.argmax()}. Save them in radians")
-    else:
-        quat_w = wxyz(Rotation.from_rotvec(rows[:, 4:7]))
-    return Episode(times_s - times_s[0], pos_w, with_continuous_sign(quat_w), width_m, **labels)
+    return np.c_[np.cos(length / 2), turn_w * np.sinc(length / (2 * np.pi)) / 2]
+
+
+def tracked(times_s: Floats, pos_w: Floats, turn_w: Floats, width_m: Floats | None) -> tuple[Episode, Floats]:
+    """Every row, and which of them hold no pose or width."""
+    require_shapes(times_s, pos_w, turn_w, width_m)
+    width_m = None if width_m is None or np.isnan(width_m).all() else width_m
+    rows = np.column_stack([times_s, pos_w, turn_w, *([] if width_m is None else [width_m])])
+    lost = ~(abs(rows) < 1e30).all(1)
+    if turn_w.shape[1] == 4:
+        lost |= ~turn_w.any(1)
+    quat_w = unit_quaternions(np.where(lost[:, None], 0, turn_w) if lost.any() else turn_w)
+    return Episode(times_s, pos_w, quat_w, width_m), lost
+
+
+def without_flawed_rows(episode: Episode, lost: Floats) -> Episode:
+    times_s, repeated = episode.times_s[~lost], np.zeros_like(lost)
+    repeated[np.flatnonzero(~lost)[1:]] = times_s[1:] == times_s[:-1]
+    repeated &= repeated.sum() <= max(1, MAX_REPEATED_SHARE * len(times_s))
+    kept = ~(lost | repeated)
+    if kept.all():
+        return episode
+    if kept.sum() < 2:
+        raise UserError(f"has under two distinct poses: {(~kept).sum():,} of its rows are untracked or repeated. Remove it")
+    flaws = []
+    for dropped, why in ((lost, "are untracked or incomplete"), (repeated, "repeat a time")):
+        if dropped.any():
+            row = int(dropped.argmax())
+            message = f"has {dropped.sum():,} row(s) that {why}, the first after {row:,} good one(s). They are dropped"
+            flaws.append(Flaw("dropped rows", "warning", int(min(kept[:row].sum(), kept.sum() - 1)), message))
+    return replace(episode, frame_numbers=np.cumsum(~repeated) - 1, flaws=(*episode.flaws, *flaws)).frames(kept)
+
+
+def as_episode(
+    times_s: Floats,
+    pos_w: Floats,
+    turn_w: Floats,
+    width_m: Floats | None = None,
+    *,
+    lost: Floats | None = None,
+    other_arms: dict[str, Track] | None = None,
+    **others: Any,
+) -> Episode:
+    """`turn_w` holds rotation vectors, or wxyz quaternions. `others` are Episode's, with an entry for every row.
+
+    Rows that are `lost`, are not finite, have a zero quaternion or repeat a time are dropped, and reported as flaws.
+    Widths that are all NaN are missing. Refuses what could not even be reported on.
+    """
+    episode, untracked = tracked(times_s, pos_w, turn_w, width_m)
+    arms = {}
+    for name, track in (other_arms or {}).items():
+        arm, arm_untracked = tracked(times_s, track.pos_w, track.turn_w, track.width_m)
+        arms[name], untracked = replace(arm, arm=name, take_ends=track.take_ends), untracked | arm_untracked
+    episode = without_flawed_rows(replace(episode, other_arms=arms, **others), untracked if lost is None else untracked | lost)
+
+    def tidied(arm: Episode) -> Episode:
+        arms = {name: tidied(other) for name, other in arm.other_arms.items()}
+        return replace(
+            arm, times_s=arm.times_s - arm.times_s[0], tool_quat_w=with_continuous_sign(arm.tool_quat_w), other_arms=arms
+        )
+
+    return tidied(episode)
+
+
+def task_labels(texts: Any) -> dict[str, Any]:
+    """Episode's `task` and `frame_tasks`, from each row's text."""
+    distinct = [text for text in dict.fromkeys(texts) if text]
+    return {"task": next(iter(distinct), None), "frame_tasks": np.array(texts, object) if len(distinct) > 1 else None}
 
 
 def as_take_ends(first: Any, last: Any) -> Episode:
