@@ -28,6 +28,7 @@ class MotionSettings(Section, frozen=True):
     """What is practised."""
 
     generated: Annotated[int, Meta(ge=1, le=20_000), about("Generated motions, 14 s each.")] = 2048
+    demanding_share: Annotated[Share, about("Share of those that are long carries, pulls, high, brisk or out of reach.")] = 0.0
     recorded_share: Annotated[Share, about("Share of episodes drawn from --data. The rest keep the controller general.")] = 0.5
     surface_height_m: Annotated[tuple[Height, Height], about("Lowest and highest surface that recordings are played on.")] = (
         0.0,
@@ -46,8 +47,20 @@ class TaskSettings(Section, frozen=True):
     gain_error: Annotated[float, Meta(ge=0, lt=1), about("Largest relative error of each motor's stiffness and damping.")] = 0.18
     floor_friction: Annotated[tuple[Positive, Positive], about("Least and most.")] = (0.45, 1.25)
     uneven_share: Annotated[Share, about("Share of episodes on rolling ground, with bumps of up to 7 cm.")] = 0.0
+    terrain_share: Annotated[Share, about("Share of the walks that cross stairs, kerbs, thresholds or ramps.")] = 0.0
+    step_m: Annotated[float, Meta(ge=0, le=0.5), about("The highest of those steps.")] = 0.18
+    slope_deg: Annotated[float, Meta(ge=0, le=40), about("The steepest of those ramps.")] = 22.0
     push_m_s: Annotated[NonNegative, about("Largest kick to the base, along each horizontal axis.")] = 0.9
     payload_kg: Annotated[NonNegative, about("Heaviest load in the gripper.")] = 0.7
+    load_kg: Annotated[NonNegative, about("Heaviest load that is picked up and put down on the way.")] = 0.0
+    drag_n: Annotated[NonNegative, about("Largest force that resists the tool's motion, as a drawer does.")] = 0.0
+    blocked_share: Annotated[Share, about("Share of episodes in which a wall or a stuck handle stops the tool.")] = 0.0
+    as_built_share: Annotated[
+        Share, about("Share of robots with weaker motors, encoder and mount errors, raw foot forces, stalls and more on board.")
+    ] = 0.0
+    leg_speed_rad_s: Annotated[
+        tuple[Positive, Positive, Positive], about("Where the hip's, thigh's and calf's torque runs out on those robots.")
+    ] = (30.1, 30.1, 15.7)
     tool_force_n: Annotated[NonNegative, about("Largest force on the tool, along each axis.")] = 15.0
     phone_share: Annotated[Share, about("Share of episodes localised 100 to 160 ms late, with outliers and dropouts.")] = 0.4
     short_preview_share: Annotated[
@@ -74,6 +87,7 @@ class RewardSettings(Section, frozen=True):
     tilt: Annotated[NonNegative, about("A base that is not level.")] = 1.0
     crouch: Annotated[NonNegative, about("A low base.")] = 15.0
     out_of_place: Annotated[NonNegative, about("A base badly placed for the arm.")] = 2.5
+    pressing: Annotated[NonNegative, about("Pressing on an obstacle with more than the force limit.")] = 2.0
     trotting: Annotated[NonNegative, about("Cost of having the trot switched on.")] = 0.12
     fall: Annotated[NonNegative, about("Ticks of perfect tracking that a fall costs, beyond the rest of its episode.")] = 50.0
     guidance_samples: Annotated[
@@ -94,6 +108,9 @@ class ControllerSettings(Section, frozen=True):
         bool, about("Add the network's output to inverse kinematics and dynamics, instead of to the default pose.")
     ] = True
     gait_prior: Annotated[bool, about("Add it to a trot that carries the base to the coming targets.")] = True
+    rugged: Annotated[
+        bool, about("Remember contacts, and vary the step height, cadence and posture. Needed for terrain, pulls and speed.")
+    ] = False
     activation: Annotated[Literal["swish", "elu", "relu"], about("Of actor and critic.")] = "swish"
     trot_hz: Annotated[Positive, about("Strides a second.")] = 3.1
     action_smoothing: Annotated[float, Meta(ge=0, lt=1), about("Share of the last action that each new one keeps.")] = 0.4

@@ -12,15 +12,20 @@ import onnxruntime
 from numpy.typing import ArrayLike, NDArray
 
 from umilegs.configs.robot import RobotFiles
+from umilegs.configs.settings import TaskSettings
 from umilegs.errors import UserError
 from umilegs.files import read_limited
 
 CONTROLLER_FORMAT = 3
+READABLE_FORMATS = ("3", "4")  # The third neither takes a force limit nor estimates the force
 BUNDLED = Path(__file__).with_name("bundled.onnx")
 MOST_BYTES = 256 * 2**20
 OUTPUTS = ["joint_targets", "base_pose_w", "tool_pose_w", "base_from_feet_w", "next_memory"]
 REFERENCE_TOLERANCE = 2e-3
 IMPORTED = "imported"
+DEFAULT_FORCE_LIMIT_N, MIN_FORCE_LIMIT_N, UNLIMITED_N = 30.0, 5.0, 1e4
+CLAIMED_SHARE = 0.8  # Of the hardest that training offered, which is rare and not always mastered
+WALKING_M_S, BRISK_M_S = 0.95, 1.4
 
 Targets = Callable[[NDArray[np.float64]], tuple[ArrayLike, ArrayLike]]
 
@@ -57,6 +62,17 @@ class Provenance(msgspec.Struct):
     """Fingerprints of every recorded episode that it has seen."""
 
 
+class Claims(NamedTuple):
+    """What a controller was trained to do, and so what `check` holds it to. Zero means not at all."""
+
+    step_m: float
+    slope_deg: float
+    pull_n: float
+    load_kg: float
+    pace_m_s: float
+    as_built: bool
+
+
 class Description(msgspec.Struct):
     robot: RobotFiles
     joint_names: list[str]
@@ -73,12 +89,28 @@ class Description(msgspec.Struct):
     reference_outputs: dict[str, Any]
     training: Provenance
 
+    @property
+    def claims(self) -> Claims:
+        settings = self.training.settings
+        task = msgspec.convert(settings.get("task", {}), TaskSettings)
+        on_terrain = CLAIMED_SHARE * (task.terrain_share > 0)
+        return Claims(
+            step_m=on_terrain * task.step_m,
+            slope_deg=on_terrain * task.slope_deg,
+            pull_n=CLAIMED_SHARE * task.drag_n,
+            load_kg=0.0 if IMPORTED in settings else CLAIMED_SHARE * max(task.payload_kg, task.load_kg),
+            pace_m_s=BRISK_M_S if settings.get("motions", {}).get("demanding_share") else WALKING_M_S,
+            as_built=task.as_built_share > 0,
+        )
+
 
 class Controller:
     """Call `reset` with the robot standing still, then `step` at `rate_hz`. Quaternions are wxyz; the world is z-up.
 
     After a step, `base_pose_w` and `tool_pose_w` hold the estimated poses as 4x4 matrices. `base_from_feet_w` is where the legs
-    put the base, from the floor at the middle of the feet.
+    put the base, from the floor at the middle of the feet. `tool_force_w` is the world's force on the tool, so a held load
+    points down. Rather than exert more than `force_limit_n`, the controller moves its target by `given_way_w`.
+    A controller of format 3 does neither, and its `tool_force_w` is NaN.
     """
 
     def __init__(self, session: onnxruntime.InferenceSession, description: Description, path: Path) -> None:
@@ -89,13 +121,16 @@ class Controller:
         self.is_imported = IMPORTED in description.training.settings
         self._preview_s = np.array(description.preview_s)
         self._shapes = {argument.name: tuple(argument.shape) for argument in session.get_inputs()}
+        self._outputs = [output.name for output in session.get_outputs()]
+        self.force_limit_n = DEFAULT_FORCE_LIMIT_N
         self.reset()
 
     def reset(self) -> None:
         self._memory = np.zeros(self._shapes["memory"], np.float32)
         self._last_time: float | None = None
         self.base_pose_w, self.tool_pose_w = np.full((2, 4, 4), np.nan)
-        self.base_from_feet_w = np.full(3, np.nan)
+        self.base_from_feet_w, self.tool_force_w = np.full((2, 3), np.nan)
+        self.given_way_w = np.zeros(3)
 
     def step(
         self,
@@ -131,14 +166,19 @@ class Controller:
             "target_pos": target_pos,
             "target_quat": target_quat,
             "stance": stance,
+            "force_limit_n": min(self.force_limit_n, UNLIMITED_N),
         }
         require_stance(stance)
-        inputs = {name: np.asarray(value, np.float32) for name, value in readings.items()}
+        if not self.force_limit_n >= MIN_FORCE_LIMIT_N:
+            raise UserError(f"force_limit_n is {self.force_limit_n}. The tool cannot feel less than {MIN_FORCE_LIMIT_N:g} N.")
+        inputs = {name: np.asarray(value, np.float32) for name, value in readings.items() if name in self._shapes}
         self._validate(inputs)
-        joint_targets, *poses, memory = self._session.run(OUTPUTS, inputs | {"memory": self._memory})
+        joint_targets, *estimates, memory = self._session.run(self._outputs, inputs | {"memory": self._memory})
         if not np.isfinite(memory).all():
             raise UserError("the readings are too large to be real. Check their units: metres, radians and seconds.")
-        self.base_pose_w, self.tool_pose_w, self.base_from_feet_w = (pose.astype(float) for pose in poses)
+        self.base_pose_w, self.tool_pose_w, self.base_from_feet_w, *felt = (estimate.astype(float) for estimate in estimates)
+        if felt:
+            self.tool_force_w, self.given_way_w = felt
         self._memory, self._last_time = memory, time
         return joint_targets.astype(float)
 
@@ -179,16 +219,15 @@ def load_controller(path: str | PathLike[str] | None = None) -> Controller:
     metadata = session.get_modelmeta().custom_metadata_map
     if "umilegs.format" not in metadata:
         raise UserError(f"{path} is an ONNX file, but not a umilegs controller. {remedy}")
-    if (version := metadata["umilegs.format"]) != str(CONTROLLER_FORMAT):
+    if (version := metadata["umilegs.format"]) not in READABLE_FORMATS:
         raise UserError(
-            f"{path} has controller format {version}, and this umilegs reads {CONTROLLER_FORMAT}. Upgrade, or train it again."
+            f"{path} has controller format {version}, and this umilegs reads {' and '.join(READABLE_FORMATS)}. "
+            "Upgrade, or train it again."
         )
     try:
         description = msgspec.json.decode(metadata["umilegs.description"], type=Description)
-        outputs = session.run(
-            OUTPUTS, {name: np.array(value, np.float32) for name, value in description.reference_inputs.items()}
-        )
-        expected = [description.reference_outputs[name] for name in OUTPUTS]
+        outputs = session.run(None, {name: np.array(value, np.float32) for name, value in description.reference_inputs.items()})
+        expected = [description.reference_outputs[output.name] for output in session.get_outputs()]
         intact = all(np.allclose(a, b, REFERENCE_TOLERANCE, REFERENCE_TOLERANCE) for a, b in zip(outputs, expected, strict=True))
     except Exception:
         intact = False
