@@ -16,7 +16,7 @@ import umilegs
 from umilegs.configs.policy import CAMERA, POLICY_RECIPES, PolicySettings
 from umilegs.errors import UserError
 from umilegs.manipulation import umi_checkpoint
-from umilegs.manipulation.demonstrations import Demonstrations, shape_for, weights_of
+from umilegs.manipulation.demonstrations import Demonstrations, held_out_first, shape_for, weights_of
 from umilegs.manipulation.network import Network
 from umilegs.manipulation.policy import Policy, save_policy
 from umilegs.manipulation.quick import quickened
@@ -27,7 +27,7 @@ from umilegs.trajectories.poses import as_matrix
 from umilegs.trajectories.readers import read_recording
 from umilegs.trajectories.recording import UMI_HZ, Recording
 from umilegs.trajectories.relative import in_world, seen_from
-from umilegs.trajectories.tracking import write_tracking
+from umilegs.trajectories.tracking import Conditions, NamedFile, write_tracking
 from umilegs.trajectories.writers import Edits, write_recording
 
 pytestmark = pytest.mark.usefixtures("elsewhere")
@@ -143,9 +143,8 @@ def takes():
         times_s = np.arange(40) / 20
         still = through((0, 0, 0.3, 0, 0, 0), (39 / 20, 0, 0, 0.3, 0, 0, 0), rate_hz=20)
         pos_w = still.tool_pos_w + np.outer(times_s, (0, side, 0) if number < 8 else (0, 0, 0.3)) + (0.01 * number, 0, 0)
-        episodes.append(
-            replace(still, tool_pos_w=pos_w, images=Images(lambda _, p=picture: p, np.arange(40)), success=number < 8)
-        )
+        images = Images(lambda _, p=picture: p, np.arange(40))
+        episodes.append(replace(still, tool_pos_w=pos_w, width_m=np.full(40, 0.085), images=images, success=number < 8))
     write_recording(Recording("made up", episodes), Path("takes.zarr"), "zarr", Edits())
     return read_recording(Path("takes.zarr")).episodes
 
@@ -190,9 +189,26 @@ def test_an_interrupted_run_resumes_to_the_same_weights(umilegs_json, monkeypatc
 
 def test_frames_that_the_robot_cannot_follow_count_for_less_on_two_ranks(torchrun):
     assert weights_of(np.array([0, 0, 0.03, 0, 0, np.inf]), 2).tolist() == [1, 0.5, 0.5, 1, 0, 0]
-    write_tracking(Path("tracking.npz"), episodes := takes(), [np.full((40, 2), 0.01)] * len(episodes), [True] * len(episodes))
+    conditions = Conditions(0.2, NamedFile("it.onnx", "0" * 64), None, 0)
+    write_tracking(Path("tracking.npz"), takes(), [np.full((40, 2), 0.01)] * 9, [True] * 9, conditions)
     command = [*torchrun, "-m", "umilegs", *TRAIN, "--out", "run", "--steps", "3", "--tracking", "tracking.npz", "--json"]
     assert json.loads(subprocess.check_output(command))["steps"] == 3
+
+
+def test_no_policy_learns_widths_that_were_never_recorded(umilegs_json):
+    episodes = takes()
+    episodes[3] = replace(episodes[3], width_m=None)
+    write_recording(Recording("made up", episodes), Path("mixed.zarr"), "zarr", Edits())
+    error = umilegs_json(*TRAIN, "--data", "mixed.zarr", "--out", "run", status=2)["error"]
+    assert "episode 3 has no gripper widths" in error and not Path("run").exists()
+
+
+def test_copies_of_an_episode_are_held_out_together():
+    episodes = 3 * takes()
+    for seed in range(5):
+        shuffled, held = held_out_first(episodes, PolicySettings(seed=seed, held_out=0.3))
+        assert held == 9 and len(shuffled) == 27
+        assert not {e.fingerprint() for e in shuffled[:held]} & {e.fingerprint() for e in shuffled[held:]}
 
 
 def test_past_poses_are_too_noisy_to_extrapolate_and_the_actions_stay_exact():

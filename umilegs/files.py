@@ -3,7 +3,9 @@
 import contextlib
 import errno
 import os
+import signal
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -50,14 +52,33 @@ def sync_name(path: Path) -> None:
         sync(folder)
 
 
+@contextlib.contextmanager
+def unwinding_on_termination() -> Iterator[None]:
+    """SIGTERM and SIGHUP would end the process on the spot. Here they raise SystemExit, so that clean-ups run."""
+
+    def leave(number: int, _: object) -> None:
+        raise SystemExit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    unhandled = [number for number in (signal.SIGTERM, signal.SIGHUP) if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    for number in unhandled:
+        signal.signal(number, leave)
+    try:
+        yield
+    finally:
+        for number in unhandled:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_bytes(content)
-        sync(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with unwinding_on_termination():
+        try:
+            partial.write_bytes(content)
+            sync(partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
     sync_name(path)
 
 
@@ -65,7 +86,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 def whole_or_not_at_all(path: Path) -> Iterator[Path]:
     """Yields where to write a new file or folder, which then appears at `path` in one step."""
     require_free(path)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+    with unwinding_on_termination(), tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
         partial = Path(scratch, path.name)
         yield partial
         for written in Path(scratch).rglob("*"):

@@ -16,7 +16,7 @@ from umilegs.sim2real.feasibility import MOST_ERROR_M, MOST_ERROR_RAD, Judge, Ju
 from umilegs.sim2real.scene import read_scene
 from umilegs.trajectories.episode import Episode, Floats
 from umilegs.trajectories.readers import REACHABLE_HEIGHTS_M, faulty_episodes, read_recording
-from umilegs.trajectories.tracking import beside, write_tracking
+from umilegs.trajectories.tracking import Conditions, NamedFile, free_paths_beside, write_tracking
 from umilegs.wbc.loading import named_controller
 
 MOST_PRINTED, PLOT_POINTS = 20, 120
@@ -78,9 +78,8 @@ def plots(episode: Episode, errors: Floats, judgement: Judgement) -> dict[str, A
 def run(options: argparse.Namespace) -> dict[str, Any]:
     reading = reading_of(options)
     named = options.out / options.path.resolve().name if options.out else options.path
-    tracking, report = beside(named, ".npz"), beside(named, ".html")
-    if not report.parent.is_dir():
-        raise UserError(f"there is no folder {report.parent}. Make it, or pass another --out.")
+    if not named.parent.is_dir():
+        raise UserError(f"there is no folder {named.parent}. Make it, or pass another --out.")
     recording = read_recording(options.path, reading)
     controller = named_controller(options.controller)
     faulty = faulty_episodes(options.path, recording, reading)
@@ -91,6 +90,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             f"It stays {lowest_m:.2f} m above the floor. Try --surface-height {surface_m + 0.1 - lowest_m:.2f}."
         )
     tell_notes(options.path, recording)
+    conditions = Conditions(surface_m, NamedFile.of(controller.path), options.scene and NamedFile.of(options.scene), options.seed)
     sound = {number: episode for number, episode in enumerate(recording.episodes) if number not in faulty}
     choose_device("cpu")
     with Console(stderr=True).status(f"Playing {len(sound):,} episode(s)"):
@@ -114,17 +114,25 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
         for n in [result["episode"]]
     ]
     limits = {"most_cm": 100 * MOST_ERROR_M, "most_deg": np.degrees(MOST_ERROR_RAD)}
-    write_tracking(tracking, recording.episodes, errors, [n in sound and not judgements[n].failure for n in range(len(errors))])
+    tracking, report = free_paths_beside(named)
+    verdicts = [number in sound and not judgements[number].failure for number in range(len(errors))]
+    write_tracking(tracking, recording.episodes, errors, verdicts, conditions)
     write_html(
         report,
         "feasibility.html",
         path=options.path.resolve().name,
         headline=headline,
-        notes=recording.notes,
+        notes=[f"This is for {conditions}.", *recording.notes],
         cards=cards,
         **limits,
     )
     remarkable = [f"{card['name']} {card['words']}." for card in cards if card["avoided"] or not card["feasible"]]
     print("\n".join(map(printable, [*remarkable[:MOST_PRINTED], f"Report: {report}", f"Errors by frame: {tracking}", headline])))
-    totals = {"episodes": len(results), "feasible": feasible, "causes": causes, "surface_height_m": surface_m}
+    totals = {
+        "episodes": len(results),
+        "feasible": feasible,
+        "causes": causes,
+        "surface_height_m": surface_m,
+        "conditions": conditions,
+    }
     return totals | {"notes": recording.notes, "report": str(report), "tracking": str(tracking), "results": results}

@@ -15,15 +15,14 @@ from umilegs.cli.recordings import reading_of, tell_notes
 from umilegs.cli.signals import INTERRUPTS, caught
 from umilegs.configs.layers import overridden, with_file
 from umilegs.configs.policy import POLICY_RECIPES, PolicySettings
-from umilegs.errors import UserError
+from umilegs.errors import UserError, printable
 from umilegs.files import require_unused
-from umilegs.manipulation.demonstrations import Demonstrations, shape_for
+from umilegs.manipulation.demonstrations import Demonstrations, held_out_first, learnable_episodes, shape_for
 from umilegs.manipulation.policy import save_policy
 from umilegs.manipulation.training import Trainer, read_checkpoint
-from umilegs.trajectories.episode import Episode
 from umilegs.trajectories.readers import read_sound
-from umilegs.trajectories.recording import typical_rate_hz
-from umilegs.trajectories.tracking import read_errors_m
+from umilegs.trajectories.recording import blaming, typical_rate_hz
+from umilegs.trajectories.tracking import read_tracking
 
 CHECKPOINT, POLICY = "checkpoint.pt", "policy.safetensors"
 MAY_CHANGE_ON_RESUME, LINE_SECONDS = ("steps", "checkpoint_seconds", "device"), 20
@@ -38,25 +37,21 @@ def settings_of(options: argparse.Namespace, stored: dict[str, Any] | None) -> P
     return settings
 
 
-def usable_episodes(options: argparse.Namespace, settings: PolicySettings) -> list[Episode]:
-    recording = read_sound(options.data, reading_of(options))
-    tell_notes(options.data, recording)
-    if not recording.has_pictures:
-        raise UserError(
-            f"{options.data} has episodes without pictures, and a policy acts on what it sees. Pass a data set with them."
-        )
-    if not (episodes := [e for e in recording.episodes if not (settings.skip_failed and e.success is False)]):
-        raise UserError(f"every episode of {options.data} is labelled as failed. Pass --skip-failed false to learn them anyway.")
-    return [episodes[number] for number in np.random.default_rng(settings.seed).permutation(len(episodes))]
-
-
 def run(options: argparse.Namespace) -> dict[str, Any] | None:
     stored = read_checkpoint(options.out / CHECKPOINT) if options.resume else None
     rank = int(os.environ.get("RANK", 0))
     if not stored:
         require_unused(options.out)
-    episodes = usable_episodes(options, settings := settings_of(options, stored))
-    errors_m = read_errors_m(options.tracking, episodes) if options.tracking else [0 * episode.times_s for episode in episodes]
+    settings = settings_of(options, stored)
+    recording = read_sound(options.data, reading_of(options))
+    tell_notes(options.data, recording)
+    with blaming(f"{options.data}:"):
+        episodes, held = held_out_first(learnable_episodes(recording, settings), settings)
+    errors_m = [0 * episode.times_s for episode in episodes]
+    if options.tracking:
+        tracking = read_tracking(options.tracking, episodes)
+        errors_m = tracking.errors_m
+        print(printable(f"{options.tracking} {tracking}."), file=sys.stderr)
     about = {
         "settings": msgspec.to_builtins(settings),
         "data": [e.fingerprint() for e in episodes],
@@ -65,7 +60,6 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
     if stored and (stored["data"], stored["weighted"]) != (about["data"], about["weighted"]):
         raise UserError("--resume needs the same --data and --tracking as the run began with.")
     rate_hz = typical_rate_hz(episodes)
-    held = min(int(np.ceil(settings.held_out * len(episodes))), len(episodes) - 1)
     training, validation = (
         Demonstrations(
             episodes[part], errors_m[part], shape_for(settings, rate_hz), rate_hz, settings.batch, (settings.seed, rank)

@@ -10,10 +10,14 @@ from scipy.ndimage import maximum_filter1d
 from scipy.spatial.transform import Rotation
 
 from umilegs.configs.policy import CAMERA, PolicySettings, PolicyShape, Series
+from umilegs.errors import UserError
 from umilegs.manipulation.network import ACTION
+from umilegs.trajectories.duplicates import originals
 from umilegs.trajectories.episode import Episode, Floats, Image
+from umilegs.trajectories.findings import PICTURES
 from umilegs.trajectories.images import as_umi_sees
 from umilegs.trajectories.poses import as_matrix, from_row
+from umilegs.trajectories.recording import Recording
 from umilegs.trajectories.relative import as_actions, seen_from, umi_picture_input, umi_pose_inputs
 from umilegs.trajectories.writers import is_even
 
@@ -36,6 +40,35 @@ def shape_for(settings: PolicySettings, rate_hz: float) -> PolicyShape:
     if settings.prediction == "sample":
         same |= {"spacing": "trailing", "sketch_width": SKETCH_WIDTH}  # UMI's spacing never starts from the highest noise level
     return PolicyShape(inputs=inputs, actions=Series(steps=settings.chunk, step_s=step_s, shape=(10,)), **same)
+
+
+def learnable_episodes(recording: Recording, settings: PolicySettings) -> list[Episode]:
+    """Refuses any from which a policy would learn what was never recorded."""
+    kept = {number: e for number, e in enumerate(recording.episodes) if not (settings.skip_failed and e.success is False)}
+    if not kept:
+        raise UserError("every episode is labelled as failed. Pass --skip-failed false to learn them anyway.")
+    for number, episode in kept.items():
+        name = recording.name(number)
+        if flaw := next((flaw for flaw in episode.flaws if (flaw.kind, flaw.severity) == (PICTURES, "error")), None):
+            raise UserError(f"{name} {flaw.message}, or leave it out with `umilegs data drop --finding {PICTURES}`.")
+        if not episode.images:
+            raise UserError(f"{name} is without pictures, and a policy acts on what it sees. Pass a data set with them.")
+        if episode.width_m is None:
+            raise UserError(
+                f"{name} has no gripper widths, and a policy would learn invented ones. Name their column with --gripper, or, "
+                "if the gripper never moved, state its width with `umilegs data relabel --width M`."
+            )
+    return list(kept.values())
+
+
+def held_out_first(episodes: list[Episode], settings: PolicySettings) -> tuple[list[Episode], int]:
+    """Shuffled, and how many at the front are held out. Copies of an episode stay on one side."""
+    groups: dict[int, list[Episode]] = {}
+    first_of = originals(episodes)
+    for number in np.random.default_rng(settings.seed).permutation(len(episodes)):
+        groups.setdefault(first_of[number], []).append(episodes[number])
+    held_groups = min(math.ceil(settings.held_out * len(groups)), len(groups) - 1)
+    return [episode for group in groups.values() for episode in group], sum(map(len, list(groups.values())[:held_groups]))
 
 
 def weights_of(errors_m: Floats, window: int) -> Floats:

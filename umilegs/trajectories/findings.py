@@ -1,11 +1,13 @@
 """What is wrong with a recording, or may be. An episode with an error is not trained on, played or converted."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from umilegs.trajectories.duplicates import originals
 from umilegs.trajectories.episode import Episode, Floats, Severity, rotation
+from umilegs.trajectories.formats.units import WIDTH_ADVICE
 from umilegs.trajectories.poses import angle_between
 from umilegs.trajectories.recording import QUATERNION_TOLERANCE, Recording, at_first
 
@@ -16,6 +18,8 @@ MOST_USUAL_SPEED_M_S, MOST_SPEED_M_S, MOST_WIDTH_M, MOST_HEIGHT_SPAN_M = 4.0, 15
 GAP_S = 0.15
 JUMP_M, BAD_JUMP_M, HAND_ACCEL_M_S2 = 0.03, 0.1, 30.0
 JUMP_RAD, HAND_SPIN_RAD_S = 0.25, 12.0
+SPLIT_KINDS = ("jump", "gap", "time")
+PICTURES = "pictures"  # An error of this kind stops only what needs the pictures
 
 
 @dataclass
@@ -40,26 +44,56 @@ def unit_faults(episode: Episode, steps_s: Floats, travel_m: Floats) -> Iterator
         yield "units", "error", None, f"stays {height_m:.0f} m from z = 0. If it is not in metres, pass --length-unit cm or mm"
 
 
-def jump_faults(episode: Episode, steps_s: Floats, travel_m: Floats) -> Iterator[Fault]:
-    """A jump is travel that neither the speed before it nor a hand's acceleration explains."""
+def shifts(episode: Episode, steps_s: Floats, travel_m: Floats) -> Floats:
+    """Flags each frame that is reached by a jump: travel that neither the speed beside it nor a hand's acceleration explains."""
     velocity = np.diff(episode.tool_pos_w, axis=0) / steps_s[:, None]
     brief_s = np.minimum(steps_s[1:], steps_s[:-1])
-    lurch_m = np.r_[0, np.linalg.norm(np.diff(velocity, axis=0), axis=1) * brief_s - HAND_ACCEL_M_S2 * brief_s**2]
-    excess_m = np.r_[0, np.maximum(lurch_m, travel_m - MOST_SPEED_M_S * steps_s)]
-    if (jumps := excess_m > JUMP_M).any():
-        frame, where = at_first(jumps & ~np.roll(jumps, 1))
-        size_m = travel_m[jumps[1:] | np.roll(jumps[1:], -1)].max()
-        severity: Severity = "error" if size_m > BAD_JUMP_M else "warning"
-        yield "jump", severity, frame, f"jumps by up to {100 * size_m:.0f} cm {where}. Split it there"
-    turn_rad = np.r_[0, angle_between(episode.tool_quat_w[1:], episode.tool_quat_w[:-1])]
-    if (jumps := turn_rad > JUMP_RAD + HAND_SPIN_RAD_S * np.r_[0, steps_s]).any():
+    lurches = np.linalg.norm(np.diff(velocity, axis=0), axis=1) * brief_s - HAND_ACCEL_M_S2 * brief_s**2 > JUMP_M
+    speeds_up = np.diff(travel_m / steps_s) >= 0  # Of the two steps around a lurch, the faster is the jump
+    flags = np.zeros(len(episode.times_s), bool)
+    flags[1:] = travel_m - MOST_SPEED_M_S * steps_s > JUMP_M
+    flags[2:] |= lurches & speeds_up
+    flags[1:-1] |= lurches & ~speeds_up
+    return flags
+
+
+def sudden_turns_rad(episode: Episode, steps_s: Floats) -> Floats:
+    """By frame, and zero where a hand could have made the turn."""
+    turn_rad = angle_between(episode.tool_quat_w[1:], episode.tool_quat_w[:-1])
+    return np.concatenate([[0], turn_rad * (turn_rad > JUMP_RAD + HAND_SPIN_RAD_S * steps_s)])
+
+
+def gaps(steps_s: Floats) -> Floats:
+    return np.concatenate([[False], steps_s > max(GAP_S, 2.5 * float(np.median(steps_s)))])
+
+
+def breaks(episode: Episode, kinds: Collection[str]) -> list[int]:
+    """Every frame before which there is a finding of these kinds, from SPLIT_KINDS."""
+    steps_s = np.diff(episode.times_s)
+    flags = np.r_[False, steps_s <= 0] & ("time" in kinds)
+    if "gap" in kinds:
+        flags |= gaps(steps_s)
+    if "jump" in kinds:
+        steps_s = np.where(steps_s > 0, steps_s, np.nan)  # Nothing can be said of a step back in time
+        flags |= shifts(episode, steps_s, np.linalg.norm(np.diff(episode.tool_pos_w, axis=0), axis=1))
+        flags |= sudden_turns_rad(episode, steps_s) > 0
+    return np.flatnonzero(flags).tolist()
+
+
+def split_advice(kind: str) -> str:
+    return f"Split it there, with `umilegs data split --finding {kind}`"
+
+
+def jump_faults(episode: Episode, steps_s: Floats, travel_m: Floats) -> Iterator[Fault]:
+    if (jumps := shifts(episode, steps_s, travel_m)).any():
         frame, where = at_first(jumps)
-        yield (
-            "jump",
-            "error",
-            frame,
-            f"turns by up to {np.degrees(turn_rad[jumps].max()):.0f} deg at once {where}. Split it there",
-        )
+        size_m = travel_m[jumps[1:]].max()
+        severity: Severity = "error" if size_m > BAD_JUMP_M else "warning"
+        yield "jump", severity, frame, f"jumps by up to {100 * size_m:.0f} cm {where}. {split_advice('jump')}"
+    if (turns_rad := sudden_turns_rad(episode, steps_s)).any():
+        frame, where = at_first(turns_rad)
+        size_deg = np.degrees(turns_rad.max())
+        yield "jump", "error", frame, f"turns by up to {size_deg:.0f} deg at once {where}. {split_advice('jump')}"
 
 
 def up_axis_faults(episode: Episode) -> Iterator[Fault]:
@@ -81,7 +115,7 @@ def faults(episode: Episode) -> Iterator[Fault]:
     travel_m = np.linalg.norm(np.diff(episode.tool_pos_w, axis=0), axis=1)
     if (stalled := np.r_[False, steps_s <= 0]).any():
         frame, where = at_first(stalled)
-        yield "time", "error", frame, f"has a time that does not increase {where}. Sort its frames, or split it there"
+        yield "time", "error", frame, f"has a time that does not increase {where}. {split_advice('time')}"
     if (bad := abs(np.linalg.norm(episode.tool_quat_w, axis=1) - 1) > QUATERNION_TOLERANCE).any():
         frame, where = at_first(bad)
         yield "quaternion", "error", frame, f"has a quaternion that is not of unit length {where}. Check its columns"
@@ -89,7 +123,7 @@ def faults(episode: Episode) -> Iterator[Fault]:
         yield from up_axis_faults(episode)
     if (widths_m := episode.width_m) is not None and not -0.01 < widths_m.min() <= widths_m.max() < MOST_WIDTH_M:
         span = f"{widths_m.min():.3g} to {widths_m.max():.3g}"
-        yield "units", "error", None, f"has gripper widths from {span}. Save them in the unit of its positions"
+        yield "units", "error", None, f"has gripper widths from {span}. {WIDTH_ADVICE}"
     if episode.success is False:
         yield "failed attempt", "warning", None, "is labelled as a failed attempt"
     if stalled.any():
@@ -97,8 +131,11 @@ def faults(episode: Episode) -> Iterator[Fault]:
     if wrong_units := list(unit_faults(episode, steps_s, travel_m)):
         yield from wrong_units
         return
-    if (gaps := np.r_[False, steps_s > max(GAP_S, 2.5 * float(np.median(steps_s)))]).any():
-        frame, where = at_first(gaps)
+    if not travel_m.any() and (episode.tool_quat_w == episode.tool_quat_w[0]).all():
+        # Without pictures, it may be a pose that someone wrote down for the robot to hold.
+        yield "no motion", "error" if episode.images else "warning", None, "has no motion at all. Check that tracking was on"
+    if (after_gap := gaps(steps_s)).any():
+        frame, where = at_first(after_gap)
         yield "gap", "warning", frame, f"has a gap of up to {steps_s.max():.2f} s {where}, which is bridged by a straight line"
     if not bad.any():
         yield from jump_faults(episode, steps_s, travel_m)
@@ -107,6 +144,11 @@ def faults(episode: Episode) -> Iterator[Fault]:
 def findings_in(recording: Recording) -> list[Finding]:
     episodes = recording.episodes
     findings = [Finding(number, *fault) for number, episode in enumerate(episodes) for fault in faults(episode)]
+    findings += [
+        Finding(number, "duplicate", "warning", None, f"is a duplicate of {recording.name(first)}")
+        for number, first in enumerate(originals(episodes))
+        if first != number
+    ]
     for field, label in (("width_m", "gripper width"), ("task", "task text"), ("success", "success label")):
         lacking = [number for number, episode in enumerate(episodes) if getattr(episode, field) is None]
         if len(lacking) == len(episodes):

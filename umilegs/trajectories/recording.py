@@ -13,6 +13,7 @@ from umilegs.trajectories.episode import Episode, Flaw, Floats, Image, rotation,
 
 UMI_HZ = 59.94
 MOST_FRAMES, MOST_BYTES = 20_000_000, 4 * 2**30
+MAX_EPISODES = 100_000
 QUATERNION_TOLERANCE = 0.02
 MAX_REPEATED_SHARE = 0.2  # Any more, and the clock is too coarse to say which rows are repeats
 LABEL_FORMAT = 1
@@ -108,6 +109,11 @@ def blaming(culprit: str) -> Iterator[None]:
 def require_frames(count: int) -> None:
     if count > MOST_FRAMES:
         raise UserError(f"has {count:,} frames, over the limit of {MOST_FRAMES:,}. Split it")
+
+
+def require_episodes(count: int) -> None:
+    if count > MAX_EPISODES:
+        raise UserError(f"has {count:,} episodes, over the limit of {MAX_EPISODES:,}. Save it in parts")
 
 
 def floats(values: Any) -> Floats:
