@@ -19,8 +19,8 @@ from scipy.spatial.transform import Rotation
 from umilegs.cli.commands import add_episode
 from umilegs.cli.recordings import chosen_episode
 from umilegs.configs.robot import TICK_S
-from umilegs.sim2real.runtime.pilot import STARTED
 from umilegs.sim2real.runtime.sources import placed_at
+from umilegs.sim2real.runtime.states import STARTED
 from umilegs.sim2real.simulation.relay import Relay
 from umilegs.sim2real.simulation.senders import free_port
 from umilegs.trajectories.episode import OPEN_WIDTH_M, SCORED_FROM_S

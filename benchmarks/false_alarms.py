@@ -11,8 +11,8 @@ import umilegs
 from umilegs.errors import UserError
 from umilegs.sim2real.drill.scenario import Scenario
 from umilegs.sim2real.runtime.operator import Press
-from umilegs.sim2real.runtime.pilot import State
-from umilegs.sim2real.runtime.sources import FINISHED, Playback, placed_at, require_playable
+from umilegs.sim2real.runtime.sources import Playback, placed_at, require_playable
+from umilegs.sim2real.runtime.states import FINISHED, State
 from umilegs.trajectories.generator import KINDS, generate_episode
 
 minutes, localiser, seed = float(sys.argv[1]), sys.argv[2], int(sys.argv[3])

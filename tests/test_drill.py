@@ -8,9 +8,9 @@ import umilegs
 from umilegs.sim2real.drill import faults, judge, random_runs
 from umilegs.sim2real.drill.scenario import Scenario
 from umilegs.sim2real.runtime.operator import BIT, Press
-from umilegs.sim2real.runtime.pilot import State
 from umilegs.sim2real.runtime.safety import Guard
 from umilegs.sim2real.runtime.sources import Teleoperation
+from umilegs.sim2real.runtime.states import State
 from umilegs.sim2real.runtime.tracker import Tracker
 
 

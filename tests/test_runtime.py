@@ -15,11 +15,12 @@ from umilegs.cli.train import delay_range_ms
 from umilegs.configs.layers import as_toml
 from umilegs.configs.runtime import Calibration, Mount, SafetySettings
 from umilegs.sim2real.drill.scenario import Scenario, stroll
+from umilegs.sim2real.runtime.kinematics import Kinematics
 from umilegs.sim2real.runtime.operator import BIT, Operator, Press
-from umilegs.sim2real.runtime.pilot import State
 from umilegs.sim2real.runtime.preflight import unfolded_leg
 from umilegs.sim2real.runtime.safety import Guard
 from umilegs.sim2real.runtime.sources import Playback
+from umilegs.sim2real.runtime.states import State
 from umilegs.sim2real.samples import LEG_SAMPLE, Command
 from umilegs.trajectories.episode import rotation
 from umilegs.trajectories.formats.run_log import read_log
@@ -127,7 +128,11 @@ def test_a_target_far_from_the_tool_comes_to_it(standing):
 
 def test_each_limit_on_the_joints_is_kept():
     controller, rng = umilegs.load_controller(), np.random.default_rng(0)
-    guard, pose, level = Guard(controller.description, SafetySettings()), controller.default_pose, np.eye(4)[0]
+    guard, pose, level = (
+        Guard(controller.description, Kinematics(controller.description.robot), SafetySettings()),
+        controller.default_pose,
+        np.eye(4)[0],
+    )
     assert guard.emergency(np.eye(4)[3], pose, 0 * pose) is None
     assert "FL_calf_joint is out of range" in guard.emergency(level, pose + np.eye(18)[2], 0 * pose)
     assert "joint6 turns" in guard.emergency(level, pose, 13 * np.eye(18)[17])

@@ -14,8 +14,8 @@ from umilegs.configs.runtime import PAPER_PHONE, RunSettings, SafetySettings
 from umilegs.sim2real.drill import faults
 from umilegs.sim2real.drill.scenario import Scenario, stroll
 from umilegs.sim2real.runtime.operator import BIT, Press
-from umilegs.sim2real.runtime.pilot import State
 from umilegs.sim2real.runtime.sources import Playback
+from umilegs.sim2real.runtime.states import State
 from umilegs.sim2real.simulation.localiser import SIMULATED_CALIBRATION
 from umilegs.trajectories.episode import rotation, wxyz
 

@@ -9,7 +9,7 @@ from umilegs.configs.layers import overridden
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.runtime import Calibration
 from umilegs.errors import UserError
-from umilegs.sim2real.runtime.pilot import CONTROLLED
+from umilegs.sim2real.runtime.states import CONTROLLED
 from umilegs.sim2real.samples import Command
 from umilegs.sim2real.simulation.robot import STEP_S
 from umilegs.sim2real.simulation.world import lying_robot

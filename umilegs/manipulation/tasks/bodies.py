@@ -13,9 +13,9 @@ from umilegs.configs.runtime import SafetySettings
 from umilegs.manipulation.tasks.catalogue import GOAL, THING
 from umilegs.manipulation.tasks.gripper import FINGERS, HOLDER
 from umilegs.sim2real.runtime.operator import Press
-from umilegs.sim2real.runtime.pilot import State
 from umilegs.sim2real.runtime.plan import History, Plan
 from umilegs.sim2real.runtime.sources import Source
+from umilegs.sim2real.runtime.states import State
 from umilegs.sim2real.simulation.robot import GRIPPER_M_S, STEP_S, STEPS_PER_TICK, tool_pose_w
 from umilegs.sim2real.simulation.world import ready_loop
 from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, OPEN_WIDTH_M, rotation, wxyz

@@ -23,7 +23,8 @@ from umilegs.sim2real.bridge.replay_policy import chunk_of
 from umilegs.sim2real.bridge.server import Chunk, Observation, PolicyServer
 from umilegs.sim2real.drivers.camera import PERIOD_S
 from umilegs.sim2real.runtime.plan import History
-from umilegs.sim2real.runtime.sources import FINISHED, Playback
+from umilegs.sim2real.runtime.sources import Playback
+from umilegs.sim2real.runtime.states import FINISHED
 from umilegs.sim2real.simulation.relay import Relay
 from umilegs.sim2real.simulation.rendering import TICKS_A_FRAME, Eye
 from umilegs.sim2real.simulation.robot import tool_pose_w

@@ -15,7 +15,7 @@ from umilegs.sim2real.bridge.link import Dialler
 from umilegs.sim2real.bridge.protocol import Message, Needs, Refusal, Reply, Request, Want
 from umilegs.sim2real.drivers.camera import Camera
 from umilegs.sim2real.runtime.plan import History, Plan
-from umilegs.sim2real.runtime.sources import FINISHED
+from umilegs.sim2real.runtime.states import FINISHED
 from umilegs.trajectories.episode import Episode, Floats, rotation, with_continuous_sign
 from umilegs.trajectories.formats.run_log import Picture
 

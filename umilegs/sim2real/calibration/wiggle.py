@@ -11,7 +11,7 @@ from umilegs.configs.runtime import Mount
 from umilegs.errors import UserError
 from umilegs.sim2real.calibration import delays
 from umilegs.sim2real.calibration.delays import Fit
-from umilegs.sim2real.runtime.pilot import State
+from umilegs.sim2real.runtime.states import State
 from umilegs.trajectories.episode import Floats, rotation, wxyz
 from umilegs.trajectories.formats.run_log import Burst, Log, Picture, RawPose, Tick, column
 from umilegs.trajectories.images import centre_square, decode_picture

@@ -14,7 +14,7 @@ from umilegs.sim2real.bridge.protocol import MOST_REPLY_BYTES
 from umilegs.sim2real.drill.judge import FELL, PRESSED, STRUCK
 from umilegs.sim2real.drill.scenario import Scenario
 from umilegs.sim2real.drivers.camera import Camera
-from umilegs.sim2real.runtime.pilot import State
+from umilegs.sim2real.runtime.states import State
 from umilegs.sim2real.samples import Samples
 from umilegs.trajectories.episode import Floats
 from umilegs.trajectories.poses import as_matrix

@@ -9,8 +9,8 @@ from umilegs.sim2real.drill.faults import FAULTS
 from umilegs.sim2real.drill.judge import LOW_BASE_M
 from umilegs.sim2real.drill.scenario import Scenario, stroll
 from umilegs.sim2real.runtime.operator import Press
-from umilegs.sim2real.runtime.pilot import SLACK, State
 from umilegs.sim2real.runtime.postures import UNROCKING_S
+from umilegs.sim2real.runtime.states import SLACK, State
 from umilegs.wbc.loading import Controller
 
 LONGEST_S, WATCHED_S = 16.0, 2.5

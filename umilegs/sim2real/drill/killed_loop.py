@@ -11,7 +11,7 @@ from collections.abc import Callable
 from umilegs.configs.robot import ARM, LEGS
 from umilegs.sim2real.drill.fixed import Outcome
 from umilegs.sim2real.drivers.ddsc import find_library
-from umilegs.sim2real.runtime.pilot import State
+from umilegs.sim2real.runtime.states import State
 from umilegs.sim2real.simulation.localiser import MARKERS, SIMULATED_CALIBRATION, SimulatedLocaliser
 from umilegs.sim2real.simulation.senders import free_port
 from umilegs.sim2real.simulation.served import ServedRobot

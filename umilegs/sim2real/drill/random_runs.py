@@ -16,8 +16,8 @@ from umilegs.sim2real.drill.fixed import Outcome
 from umilegs.sim2real.drill.scenario import Scenario
 from umilegs.sim2real.drill.situations import MOTIONS, SURROUNDINGS, obstacle
 from umilegs.sim2real.runtime.operator import BIT, Press
-from umilegs.sim2real.runtime.pilot import SLACK, State
 from umilegs.sim2real.runtime.sources import Playback
+from umilegs.sim2real.runtime.states import SLACK, State
 from umilegs.sim2real.simulation.localiser import SIMULATED_CALIBRATION
 from umilegs.trajectories.episode import rotation, wxyz
 from umilegs.wbc.loading import Controller, named_controller

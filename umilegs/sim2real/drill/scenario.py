@@ -21,7 +21,7 @@ from umilegs.sim2real.bridge.server import PolicyServer
 from umilegs.sim2real.drill.judge import Judge
 from umilegs.sim2real.runtime.logbook import Logbook
 from umilegs.sim2real.runtime.operator import Press
-from umilegs.sim2real.runtime.pilot import State
+from umilegs.sim2real.runtime.states import State
 from umilegs.sim2real.simulation.localiser import SIMULATED_CALIBRATION
 from umilegs.sim2real.simulation.relay import Relay
 from umilegs.sim2real.simulation.world import lock_step_loop

@@ -22,6 +22,7 @@ from umilegs.sim2real.drivers import arx5_guard
 from umilegs.sim2real.drivers.arm_link import RemoteArm
 from umilegs.sim2real.drivers.arx5_can import MAX_KD, MAX_KP
 from umilegs.sim2real.drivers.arx5_sdk import ArmSetup
+from umilegs.sim2real.runtime.mjcf import read_links
 from umilegs.trajectories.episode import Floats
 from umilegs.wbc.loading import Controller, Description
 
@@ -45,8 +46,7 @@ def model_tool_offset_m(model: str) -> Floats:
 
 
 def controller_tool_offset_m(description: Description) -> Floats:
-    (site,) = ElementTree.fromstring(description.robot.mjcf).findall(".//body/site[@name='tool']")
-    return np.array(site.get("pos", "0 0 0").split(), float)
+    return read_links(description.robot.mjcf)[-1].sites["tool"][:3, 3]
 
 
 def require_arm(settings: RunSettings, description: Description) -> None:

@@ -18,7 +18,7 @@ from umilegs.sim2real.runtime.operator import BIT
 from umilegs.sim2real.runtime.preflight import unfolded_leg
 from umilegs.sim2real.runtime.proprioception import sound
 from umilegs.sim2real.runtime.rig import Limb, domain_of, opened_arm, opened_camera, opened_localiser
-from umilegs.sim2real.runtime.safety import Guard
+from umilegs.sim2real.runtime.safety import hot_or_flat
 from umilegs.sim2real.samples import Samples
 from umilegs.trajectories.episode import Floats
 from umilegs.wbc.loading import Controller
@@ -59,7 +59,7 @@ class Recent:
 
 
 def leg_checks(legs: Samples, settings: RunSettings, controller: Controller) -> list[DeviceCheck]:
-    last, guard = legs[-1], Guard(controller.description, settings.safety)
+    last = legs[-1]
     gravity = np.linalg.norm(legs["accel"].mean(0))
     keys = " ".join(name for name, bit in BIT.items() if last["keys"] & bit) or "no key"
     lacks_remote = settings.safety.needs_remote and not legs["has_remote"].any()
@@ -67,7 +67,7 @@ def leg_checks(legs: Samples, settings: RunSettings, controller: Controller) -> 
     is_gravity = GRAVITY_M_S2[0] < gravity < GRAVITY_M_S2[1]
     return [
         DeviceCheck("The legs' zeros", f"{listed(last['joint_pos'])} rad", unfolded_leg(legs, controller) or ""),
-        DeviceCheck("Battery and heat", charge, guard.exhaustion(0, last) or ""),
+        DeviceCheck("Battery and heat", charge, hot_or_flat(last, controller.joint_names, settings.safety) or ""),
         DeviceCheck(
             "The IMU", f"{gravity:.1f} m/s2, wxyz {listed(last['imu_quat'])}", "" if is_gravity else "does not feel gravity"
         ),

@@ -15,8 +15,9 @@ import numpy as np
 from umilegs.configs.robot import ARM, LEGS, TICK_S
 from umilegs.sim2real.runtime.logbook import Logbook
 from umilegs.sim2real.runtime.operator import Operator, Press
-from umilegs.sim2real.runtime.pilot import CONTROLLED, FOLLOWING, SLACK, Pilot, State
+from umilegs.sim2real.runtime.pilot import Pilot
 from umilegs.sim2real.runtime.rig import Rig, first_samples
+from umilegs.sim2real.runtime.states import CONTROLLED, FOLLOWING, SLACK, State
 from umilegs.sim2real.samples import Samples
 from umilegs.trajectories.formats.run_log import Burst, Event, RawPose, Tick
 from umilegs.trajectories.poses import as_row

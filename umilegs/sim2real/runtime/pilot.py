@@ -1,55 +1,34 @@
-"""The robot's states, and what moves it between them. It does no input or output, so any clock can drive it."""
+"""What moves the robot between its states. It does no input or output, so any clock can drive it."""
 
 from collections import deque
 from collections.abc import Callable
-from enum import StrEnum
 
 import numpy as np
 
-from umilegs.configs.robot import JOINTS, LEGS, TICK_S
+from umilegs.configs.robot import JOINTS
 from umilegs.configs.runtime import Calibration, RunSettings
 from umilegs.errors import UserError
 from umilegs.sim2real.localisers.feed import Fix
 from umilegs.sim2real.localisers.locator import Locator
 from umilegs.sim2real.runtime import postures
+from umilegs.sim2real.runtime.alarms import Alarms
+from umilegs.sim2real.runtime.kinematics import Kinematics
 from umilegs.sim2real.runtime.operator import Press, Wishes
 from umilegs.sim2real.runtime.plan import History, Plan
 from umilegs.sim2real.runtime.proprioception import Proprioception, sound
-from umilegs.sim2real.runtime.reach import reach_of
+from umilegs.sim2real.runtime.reach import Reach
 from umilegs.sim2real.runtime.rehearsal import WHOLE_ROBOT, Rehearsal
 from umilegs.sim2real.runtime.safety import Guard
-from umilegs.sim2real.runtime.sources import FINISHED, Source, Teleoperation
-from umilegs.sim2real.runtime.tracker import Tracker
-from umilegs.sim2real.runtime.vitals import LOST_TO_HOLD, LOST_TO_LIE, Vitals
-from umilegs.sim2real.samples import DAMPING_KD, Command, Samples
+from umilegs.sim2real.runtime.sources import Source, Teleoperation
+from umilegs.sim2real.runtime.states import ASKED, CONTROLLED, FINISHED, FOLLOWING, NO_FAULTS, SLACK, STARTED, State
+from umilegs.sim2real.runtime.tracker import STILL_FOR_S, Tracker
+from umilegs.sim2real.runtime.vitals import Vitals
+from umilegs.sim2real.samples import Command, Samples
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Floats
 from umilegs.wbc.loading import USUAL_STANCE, Controller, Stance
 
-
-class State(StrEnum):
-    LYING = "lying"
-    RISING = "rising"
-    STANDING = "standing"
-    WIGGLING = "wiggling"
-    HOLDING = "holding"
-    TRACKING = "tracking"
-    TAKEN_OVER = "taken over"
-    SETTLING = "settling"
-    LOWERING = "lowering"
-    DAMPED = "damped"
-
-
-SLACK = (State.LYING, State.DAMPED)
-FOLLOWING = (State.TRACKING, State.TAKEN_OVER)
-CONTROLLED = (State.HOLDING, *FOLLOWING, State.SETTLING)
-STILL_RAD_S = 1.5
-STILL_FOR_S = 0.3
 LONGEST_SETTLING_S = 2.5
-STIFFENING_S = 0.4
 DRIFTING_S = 0.8
-ARM_WAKING_S = 0.5
-STARTED, ASKED = "the controller is on", "the operator asked"
-NO_FAULTS = ("", STARTED, ASKED, FINISHED)
 
 
 class Pilot:
@@ -72,20 +51,18 @@ class Pilot:
         self.tell: Callable[[str], None] = print
         kind = settings.localiser.kind
         self.locator = Locator(getattr(calibration, kind), "y" if kind == "iphone" else settings.localiser.up, self.limits)
-        self.guard = Guard(controller.description, self.limits)
+        self.kinematics = Kinematics(controller.description.robot)
+        self.guard = Guard(controller.description, self.kinematics, self.limits)
         self.poser = postures.Poser(controller, rehearsal, self.limits.force_n)
-        self.reach = reach_of(controller.description)
+        self.reach = Reach(controller.description, self.kinematics)
         self.gripper_lead_s = calibration.gripper_delay_ms / 1000 * settings.bridge.latency_matching
-        self.slack_kd = controller.kd.copy()
-        self.slack_kd[LEGS] = DAMPING_KD
         self.state, self.reason, self.since_s, self.now_s = State.LYING, "", 0.0, 0.0
         self.fault = ""
         """Why the robot has not done what it was last asked to, if it has not."""
         self.is_stranded = False
         """It should lie down and cannot, so it stands until the operator has cleared the way."""
-        self.command = Command(controller.lying_pose, np.zeros(JOINTS), self.slack_kd, OPEN_WIDTH_M)
-        self._then_lie = self._may_land_on_arm = self._is_caught = False
-        self._stepping_s = self._arm_troubled_s = -np.inf
+        self.command = self.poser.slack(controller.lying_pose, OPEN_WIDTH_M)
+        self._then_lie = self._may_land_on_arm = False
         self._held_arm: Floats | None = None
         self._heights_m: deque[float] = deque(maxlen=20)
 
@@ -99,7 +76,7 @@ class Pilot:
 
     def start(self, legs: Samples, arm: Samples) -> None:
         self.now_s = self.since_s = self._stepped_s = float(legs["time_s"][-1])
-        self.body = Proprioception(self.controller.description, self.calibration, legs, arm)
+        self.body = Proprioception(self.controller, self.kinematics, self.calibration, legs, arm)
         self.vitals = Vitals(self.controller.description, self.limits, self.rehearsal, self.now_s)
 
     def _enter(self, state: State, reason: str = "") -> None:
@@ -110,7 +87,7 @@ class Pilot:
 
     def damp(self, reason: str) -> None:
         """Latched: only a new run stands the robot up again."""
-        self.command = Command(self.command.targets, np.zeros(JOINTS), self.slack_kd, self.command.width_m)
+        self.command = self.poser.slack(self.command.targets, self.command.width_m)
         if self.state is not State.DAMPED:
             self._enter(State.DAMPED, reason)
 
@@ -184,13 +161,12 @@ class Pilot:
 
     def _hold_troubled_arm(self) -> None:
         """What is left of it stays where it is. Should it wake, it stays where it then is, however far it has fallen."""
-        if is_troubled := bool(self.vitals.arm_trouble()):
-            self._arm_troubled_s = self.now_s
+        is_troubled = bool(self.vitals.arm_trouble())
         if is_troubled == (self._held_arm is not None):
             return
         here = self.body.joint_pos + self.body.gravity_torque / self.controller.kp
         self._held_arm = here if is_troubled else None
-        if not is_troubled and self.state in (State.STANDING, State.SETTLING, State.LOWERING) and not self._is_caught:
+        if not is_troubled and self.state in (State.STANDING, State.SETTLING, State.LOWERING) and not self.poser.is_caught:
             self.command.targets = postures.mixed(self.command.targets, here)
             self._then_lie &= self.state is not State.STANDING
             self._leave_to_joints(self.reason)
@@ -210,45 +186,18 @@ class Pilot:
             if self.state in CONTROLLED:
                 self.tracker.locate(fix)
 
-    def _blindness(self, most_s: float) -> str | None:
-        is_blind = self.state in CONTROLLED and self.now_s - self.locator.heard_s > most_s
-        return f"the localiser {self.locator.problem}" if is_blind else None
-
-    def _reason_to_damp(self) -> str | None:
-        joint_vel = self.body.joint_vel
-        if self.now_s - self._arm_troubled_s < ARM_WAKING_S:  # Dropping the legs would not slow an arm that falls or wakes
-            joint_vel = postures.mixed(joint_vel, np.zeros(JOINTS))
-        return self.guard.emergency(self.body.imu_quat, self.body.joint_pos, joint_vel)
-
-    def _reason_to_catch(self) -> str | None:
-        if self.rehearsal.is_on_its_feet and (reason := self.guard.toppling(self.body, self.state in CONTROLLED)):
-            return reason
-        if self.state in CONTROLLED and (reason := self.tracker.lost_footing()):
-            return reason
-        if self.state in CONTROLLED and self.now_s - self._stepping_s < STILL_FOR_S and (reason := self.vitals.silent_legs()):
-            return reason
-        return self.vitals.dead_leg()
-
-    def _reason_to_lie(self) -> str | None:
-        vitals = self.vitals
-        return (
-            self.guard.exhaustion(self.now_s, self.body.legs[-1])
-            or vitals.silent_legs()
-            or vitals.absent_remote()
-            or vitals.overload(LOST_TO_LIE)
-            or self._blindness(self.limits.blind_s)
-        )
-
-    def _reason_to_hold(self) -> str | None:
-        reason = self._blindness(self.limits.pose_timeout_s) or self.vitals.overload(LOST_TO_HOLD)
-        return reason or (self.tracker.unsteadiness() if self.state in CONTROLLED else None)
+    @property
+    def _alarms(self) -> Alarms:
+        tracker = self.tracker if self.state in CONTROLLED else None
+        return Alarms(self.now_s, self.body, self.guard, self.vitals, self.locator, tracker)
 
     def _protect(self) -> None:
         """The gentlest stop that still works: hold, stand stiff, lie down, catch itself, or damp."""
-        if reason := self._reason_to_damp():
+        alarms = self._alarms
+        if reason := alarms.to_damp():
             self.damp(reason)
-        elif not self._is_caught and (reason := self._reason_to_catch()):
-            self._is_caught, self.is_stranded = True, False
+        elif not self.poser.is_caught and (reason := alarms.to_catch()):
+            self.is_stranded = False
             self.poser.catch(
                 self.command.targets, self.body, self.tracker.footing.is_hooked if self.state in CONTROLLED else np.zeros(4)
             )
@@ -256,15 +205,15 @@ class Pilot:
         elif reason := self.vitals.silent_legs():
             self.abandon_controller(reason)
             self.wind_down(reason)
-        elif reason := self._reason_to_lie():
+        elif reason := alarms.to_lie():
             self.wind_down(reason)
         elif reason := self.vitals.arm_trouble():
             self.wind_down(reason, lie=False)  # Lying down would drive a stiff arm into whatever is under it
-        elif reason := self._reason_to_hold():
+        elif reason := alarms.to_hold():
             self.hold(reason)
         if self.state in CONTROLLED:
             self._protect_tracking()
-        elif self.state not in SLACK and self.rehearsal.is_on_its_feet and not self._is_caught:
+        elif self.state not in SLACK and self.rehearsal.is_on_its_feet and not self.poser.is_caught:
             self._protect_posing()
 
     def _protect_tracking(self) -> None:
@@ -297,13 +246,7 @@ class Pilot:
             self.hold(ASKED)
         elif press is Press.STOP or state is State.DAMPED:
             return
-        elif reason := (
-            self._reason_to_damp()
-            or self.vitals.dead_leg()
-            or self._reason_to_lie()
-            or self.vitals.arm_trouble()
-            or self._reason_to_hold()
-        ):
+        elif reason := self._alarms.not_to_move():
             raise UserError(reason)
         elif press is Press.STAND and state is State.LYING:
             self._rise()
@@ -327,7 +270,6 @@ class Pilot:
         self._enter(state, reason)
 
     def _rise(self) -> None:
-        self._is_caught = False
         self.poser.rise(self.body.joint_pos)
         self.locator.mount_check.clear()
         self.command.width_m = float(self.body.arm["width_m"][-1].clip(0, OPEN_WIDTH_M))
@@ -352,7 +294,7 @@ class Pilot:
         self._resume(State.HOLDING, STARTED)
 
     def _pose(self, elapsed_s: float) -> Command:
-        controller, since_s, width_m = self.controller, self.now_s - self.since_s, self.command.width_m
+        since_s, width_m = self.now_s - self.since_s, self.command.width_m
         if self.state is State.RISING and self.poser.is_over:
             self.guard.tare(self.body)
             self._enter(State.STANDING, "the arm is blocked" if self.poser.is_arm_blocked else "")
@@ -361,24 +303,15 @@ class Pilot:
         elif self.state is State.WIGGLING and since_s >= postures.WIGGLE_S:
             self._enter(State.STANDING, FINISHED)
         if self.state in SLACK:
-            return Command(self.body.joint_pos, np.zeros(JOINTS), self.slack_kd, width_m)
+            return self.poser.slack(self.body.joint_pos, width_m)
         self._heights_m.append(self.body.height_m)
-        stiffness = min(since_s / STIFFENING_S + 0.05, 1) if self.state is State.RISING else 1
-        may_lean = self.rehearsal.is_on_its_feet and not self._is_caught and self.state is not State.WIGGLING
-        may_lean &= not controller.is_imported  # It hands over sitting on its shins, which would pass for a slope and a wall
-        offsets, width_m = postures.wiggle(since_s) if self.state is State.WIGGLING else (np.zeros(JOINTS), width_m)
-        targets = self.poser.targets(elapsed_s, self.body, self.vitals.can_feel_arm and self.rehearsal.has_arm, may_lean, offsets)
-        command = Command(targets, stiffness * controller.kp, controller.kd, width_m)
-        if self._is_caught and since_s > postures.LIFTING_S + postures.BRACING_S:  # Damping cushions it, and then lets it sink
-            command.kd = self.slack_kd
-            command.kp[LEGS] *= np.clip(2 - since_s / postures.BRACED_S, 0, 1)
-        return command
+        is_wiggling, can_feel_arm = self.state is State.WIGGLING, self.vitals.can_feel_arm and self.rehearsal.has_arm
+        offsets, width_m = postures.wiggle(since_s) if is_wiggling else (np.zeros(JOINTS), width_m)
+        may_lean = self.rehearsal.is_on_its_feet and not is_wiggling
+        return self.poser.command(elapsed_s, self.body, can_feel_arm, may_lean, offsets, width_m)
 
     def _track(self) -> Command:
-        targets = self.tracker.step(self.now_s, self.stance)
-        speeds = self.body.joint_vel if self.body.is_fresh else (targets - self.command.targets) / TICK_S
-        if abs(speeds[LEGS]).max() > STILL_RAD_S or self.tracker.is_giving_way:
-            self._stepping_s = self.now_s
+        targets = self.tracker.step(self.now_s, self.stance, self.command.targets)
         return Command(targets, self.controller.kp, self.controller.kd, self.plan.width_at(self.now_s + self.gripper_lead_s))
 
     def look_ahead(self, wishes: Wishes) -> None:
@@ -388,7 +321,9 @@ class Pilot:
             self.hold(reason)
         elif self.state is State.TAKEN_OVER:
             self.teleoperation.steer(now_s, self.plan, self.tool.latest, wishes.nudge, self.guard.is_crowded)
-        elif self.state is State.SETTLING and (
-            now_s - max(self._stepping_s, self.since_s) > STILL_FOR_S or now_s - self.since_s > LONGEST_SETTLING_S
-        ):
+        elif self.state is State.SETTLING and self._has_settled():
             self._leave_to_joints(self.reason)
+
+    def _has_settled(self) -> bool:
+        settling_s = self.now_s - self.since_s
+        return settling_s > LONGEST_SETTLING_S or (settling_s > STILL_FOR_S and not self.tracker.is_stepping(self.now_s))

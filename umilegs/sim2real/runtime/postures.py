@@ -8,6 +8,7 @@ from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, TIC
 from umilegs.sim2real.runtime.lean import Lean
 from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.sim2real.runtime.rehearsal import Rehearsal
+from umilegs.sim2real.samples import DAMPING_KD, Command
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Floats, minimum_jerk
 from umilegs.wbc.loading import Controller
 
@@ -15,6 +16,8 @@ PACE_RAD_S, SHORTEST_MOVE_S = 0.9, 0.6
 UNROCKING_S = 2.0  # Any quicker, and the stiff-legged body rocks
 CAUTIOUS_S = 3.0
 URGENT_S = 0.5
+STIFFENING_S = 0.4
+FIRST_STIFFNESS = 0.05
 PRESSED_PACE = 0.25
 # The catch, tuned on blind trots and trips at up to 1 m/s. Slower or wider, it vaults; lower, its belly strikes the floor.
 LIFTING_S = 0.04
@@ -89,7 +92,9 @@ class Poser:
     """Plays one move after another. The arm follows only as far as it can within the force limit."""
 
     def __init__(self, controller: Controller, rehearsal: Rehearsal, force_limit_n: float) -> None:
-        self.kp, self.kd, self.force_limit_n = controller.kp[ARM], controller.kd[ARM], force_limit_n
+        self.kp, self.kd, self.force_limit_n = controller.kp, controller.kd, force_limit_n
+        self.slack_kd = mixed(np.full(JOINTS, DAMPING_KD), controller.kd)
+        self.is_caught, self._stiffness = False, 1.0
         self.lying, self.driven = controller.lying_pose, rehearsal.driven
         self.ranges = controller.description.lower, controller.description.upper
         raised = controller.default_pose + RAISED_ELBOW_RAD * np.eye(JOINTS)[ELBOW]
@@ -110,6 +115,7 @@ class Poser:
     def rise(self, measured: Floats) -> None:
         """The feet come under the body before it lifts, and the arm unfolds last. The bow is for checking the localiser."""
         self.lean.reset()
+        self.is_caught, self._stiffness = False, FIRST_STIFFNESS
         tucked, up = mixed(self.lying, measured), mixed(self.standing, self.lying)
         self._play(Move([measured, tucked, self.bowed, up, self.standing, self.standing]))
 
@@ -136,6 +142,7 @@ class Poser:
     def catch(self, commanded: Floats, body: Proprioception, is_hooked: Floats) -> None:
         """Low and wide before it can topple, with the arm lifted out of the way, and then down. It needs no sensor."""
         self.lean.reset()
+        self.is_caught, self._stiffness = True, 1.0
         kinematics = body.kinematics
         now_b, standing_b = (kinematics.at(pose).feet for pose in (commanded, self.standing))
         # The feet lift before they spread, since one that pushed outward on the floor would vault the body over.
@@ -162,8 +169,23 @@ class Poser:
     def is_over(self) -> bool:
         return self.move.left_s <= (-ARM_PATIENCE_S if self.is_arm_blocked else 0)
 
-    def targets(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool, may_lean: bool, offsets: Floats) -> Floats:
-        move, elapsed_s = self.move, min(elapsed_s, 2 * TICK_S)  # After a stall it goes on from where it was
+    def slack(self, targets: Floats, width_m: float) -> Command:
+        return Command(targets, np.zeros(JOINTS), self.slack_kd, width_m)
+
+    def command(
+        self, elapsed_s: float, body: Proprioception, can_feel_arm: bool, may_lean: bool, offsets: Floats, width_m: float
+    ) -> Command:
+        elapsed_s = min(elapsed_s, 2 * TICK_S)  # After a stall it goes on from where it was
+        self._stiffness = min(self._stiffness + elapsed_s / STIFFENING_S, 1)
+        targets = self._targets(elapsed_s, body, can_feel_arm, may_lean and not (self.is_caught or body.sits_back), offsets)
+        command = Command(targets, self._stiffness * self.kp, self.kd, width_m)
+        if self.is_caught and (caught_s := self.move.played_s - elapsed_s) > LIFTING_S + BRACING_S:
+            command.kd = self.slack_kd  # Damping cushions it, and then lets it sink
+            command.kp[LEGS] *= np.clip(2 - caught_s / BRACED_S, 0, 1)
+        return command
+
+    def _targets(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool, may_lean: bool, offsets: Floats) -> Floats:
+        move, kp, kd = self.move, self.kp[ARM], self.kd[ARM]
         is_pressed = may_lean and self.lean.update(elapsed_s, body, can_feel_arm)
         move.played_s += elapsed_s * (PRESSED_PACE if is_pressed and not move.is_urgent else 1)
         targets = self.lean.applied(move.pose + offsets * self.driven, body)
@@ -175,8 +197,8 @@ class Poser:
                 self._raised_s = np.inf
         arm_targets = targets[ARM].clip(self._arm_targets - reach_rad, self._arm_targets + reach_rad)
         if can_feel_arm:
-            torque = self.kp * (arm_targets - body.joint_pos[ARM]) - self.kd * body.mean_joint_vel[ARM] - body.gravity_torque[ARM]
+            torque = kp * (arm_targets - body.joint_pos[ARM]) - kd * body.mean_joint_vel[ARM] - body.gravity_torque[ARM]
             pushing_n = float(np.linalg.norm(body.posture.tool_force(torque)))
-            arm_targets -= max(1 - self.force_limit_n / (pushing_n + 1e-6), 0) * torque / self.kp
+            arm_targets -= max(1 - self.force_limit_n / (pushing_n + 1e-6), 0) * torque / kp
         targets[ARM] = self._arm_targets = arm_targets
         return targets

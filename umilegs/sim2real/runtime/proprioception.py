@@ -8,13 +8,13 @@ from umilegs.configs.robot import ARM, JOINTS, LEGS, TICK_S
 from umilegs.configs.runtime import Calibration
 from umilegs.sim2real.runtime.forces import CommandedTorque, ExternalForces, FootSensors
 from umilegs.sim2real.runtime.kinematics import GRAVITY_M_S2, Kinematics, cross
-from umilegs.sim2real.samples import USUAL_MOTOR_DELAY_S, Command, Samples
+from umilegs.sim2real.samples import USUAL_MOTOR_DELAY_S, Command, Samples, body_readings
 from umilegs.trajectories.episode import Floats
 from umilegs.trajectories.poses import to_axes
-from umilegs.wbc.loading import IMPORTED, Description
+from umilegs.wbc.loading import Controller
 
 TILT_AHEAD_S = 0.1
-IMPORTED_PITCH_DEG = 20.0  # UMI on Legs' controllers sit back by up to 28
+SITTING_BACK_DEG = 20.0  # They reach 28
 ARM_RECOVERY_TICKS = 5  # After a gap: three readings give an acceleration, and its motors catch up with their targets
 MAX_READING = 1e5  # No reading in SI units or counts comes near it
 
@@ -38,14 +38,18 @@ def last_tick_of(samples: Samples) -> Samples:
 
 
 class Proprioception:
-    def __init__(self, description: Description, calibration: Calibration, legs: Samples, arm: Samples) -> None:
-        self.kinematics = Kinematics(description.robot)
+    def __init__(
+        self, controller: Controller, kinematics: Kinematics, calibration: Calibration, legs: Samples, arm: Samples
+    ) -> None:
+        self.kinematics, description = kinematics, controller.description
+        self.sits_back = controller.is_imported
+        """UMI on Legs' controllers rest on their shins, which would pass for a slope and a wall."""
         delay_s = [calibration.joint_delay_ms.get(name, 1000 * USUAL_MOTOR_DELAY_S) / 1000 for name in description.joint_names]
         slew_rad_s = np.full(JOINTS, np.inf)
         slew_rad_s[ARM] = description.arm_slew_rad_s
         self._commanded = CommandedTorque(np.array(delay_s), slew_rad_s, np.array(description.torque_limit))
         self.forces, self.foot_sensors = ExternalForces(self.kinematics), FootSensors(legs["foot_force"].mean(0))
-        self._usual_tilt_deg = np.array([IMPORTED_PITCH_DEG * (IMPORTED in description.training.settings), 0])
+        self._usual_tilt_deg = np.array([SITTING_BACK_DEG * self.sits_back, 0])
         self.commanded_torque, self.foot_loads_n = np.zeros(JOINTS), np.zeros(4)
         self.legs, self.arm, self.is_fresh = last_tick_of(legs), last_tick_of(arm), True
         self._arm_unbroken_ticks = ARM_RECOVERY_TICKS
@@ -106,9 +110,8 @@ class Proprioception:
         return float(weights @ (self.kinematics.foot_radius_m - self.posture.feet @ self.up_b) / weights.sum())
 
     def readings(self) -> dict[str, Any]:
-        """The arguments of `Controller.step` that the robot's own sensors give."""
-        readings = {"joint_pos": self.joint_pos, "joint_vel": self.joint_vel, "imu_quat": self.imu_quat}
+        """Those of `body_readings`, with the feet's forces in newtons."""
+        readings = body_readings(self.legs, self.arm)
         if not self.is_fresh:  # Integrating the last rates again would run the estimate away. It coasts instead
             return readings | {"gyro": np.zeros(3), "accel": GRAVITY_M_S2 * self.up_b, "foot_force": np.zeros(4)}
-        foot_force = self.foot_sensors.newtons(self.legs["foot_force"][-1], self.foot_loads_n)
-        return readings | {"gyro": self.legs["gyro"][-1], "accel": self.accel, "foot_force": foot_force}
+        return readings | {"foot_force": self.foot_sensors.newtons(readings["foot_force"], self.foot_loads_n)}

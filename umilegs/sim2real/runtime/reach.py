@@ -1,8 +1,5 @@
 """The heights and attitudes at which the robot can hold its tool. Its legs take care of place and heading, given time."""
 
-import functools
-
-import msgspec
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -30,8 +27,7 @@ def coordinates(tool_poses_w: Floats) -> Floats:
 
 
 class Reach:
-    def __init__(self, description: Description) -> None:
-        kinematics = Kinematics(description.robot)
+    def __init__(self, description: Description, kinematics: Kinematics) -> None:
         config, rng = description.robot.config, np.random.default_rng(0)
         upper = [
             min(each, config.ik_upper.get(name, each))
@@ -68,13 +64,3 @@ class Reach:
         speed_m_s = (np.hypot(moves.real.clip(max=0), moves.imag).max() - ARM_ALONE_M) / (span * SPACING_S)
         if speed_m_s > limits.retreat_speed_m_s:
             raise UserError(f"needs {speed_m_s:.1f} m/s of the legs backward or sideways, over safety.retreat_speed_m_s")
-
-
-@functools.lru_cache(4)
-def decoded_reach(description: bytes) -> Reach:
-    return Reach(msgspec.json.decode(description, type=Description))
-
-
-def reach_of(description: Description) -> Reach:
-    """Sampling takes a tenth of a second, so it is done once for each robot."""
-    return decoded_reach(msgspec.json.encode(description))

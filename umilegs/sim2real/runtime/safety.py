@@ -18,15 +18,23 @@ TOPPLING_DEG, STIFF_TOPPLING_DEG = np.array([35, 30]), np.array([24, 19])  # Pit
 PROPPED_ALLOWANCE_N, UNKNOWN_LOAD_N = 10.0, 50.0
 
 
+def hot_or_flat(legs: np.void, joint_names: list[str], limits: SafetySettings) -> str | None:
+    if (hottest_c := legs["temperature_c"].max()) >= limits.temperature_c:
+        return f"{joint_names[legs['temperature_c'].argmax()]} is at {hottest_c:.0f} C"
+    if legs["battery_percent"] < limits.battery_percent:
+        return f"the battery is at {legs['battery_percent']:.0f}%"
+    return None
+
+
 class Guard:
-    def __init__(self, description: Description, limits: SafetySettings) -> None:
+    def __init__(self, description: Description, kinematics: Kinematics, limits: SafetySettings) -> None:
         self.names, self.limits = description.joint_names, limits
         self.lower, self.upper, self.torque_limit = map(
             np.array, (description.lower, description.upper, description.torque_limit)
         )
         self.speed_limit = np.repeat([limits.leg_speed_rad_s, limits.arm_speed_rad_s], [LEG_JOINTS, ARM_JOINTS])
         self._relaxed_s, self._strained = np.zeros(JOINTS), np.zeros(JOINTS, bool)
-        self.clearance = Clearance(Kinematics(description.robot))
+        self.clearance = Clearance(kinematics)
         self.is_crowded, self.near_miss = False, ""
         """Whether the last command was changed to keep the arm off the robot, and why if by much."""
         self._lift_n = 0.0
@@ -44,10 +52,8 @@ class Guard:
 
     def exhaustion(self, now_s: float, legs: np.void) -> str | None:
         """Why the robot should lie down."""
-        if (hottest_c := legs["temperature_c"].max()) >= self.limits.temperature_c:
-            return f"{self.names[legs['temperature_c'].argmax()]} is at {hottest_c:.0f} C"
-        if legs["battery_percent"] < self.limits.battery_percent:
-            return f"the battery is at {legs['battery_percent']:.0f}%"
+        if reason := hot_or_flat(legs, self.names, self.limits):
+            return reason
         self._relaxed_s[~self._strained] = now_s
         if now_s - self._relaxed_s.min() > self.limits.strain_s:
             return f"{self.names[self._relaxed_s.argmin()]} has been at its torque limit for {self.limits.strain_s:g} s"

@@ -7,8 +7,8 @@ import numpy as np
 
 from umilegs.sim2real.runtime.loop import Loop
 from umilegs.sim2real.runtime.operator import Press
-from umilegs.sim2real.runtime.pilot import SLACK, State
-from umilegs.sim2real.runtime.sources import FINISHED
+from umilegs.sim2real.runtime.states import FINISHED, SLACK, State
+from umilegs.trajectories.episode import Floats
 from umilegs.trajectories.formats.run_log import Event
 
 PAUSE_S, PATIENCE_S = 0.5, 15.0
@@ -54,8 +54,8 @@ class RunResult:
     events: list[Event]
 
 
-def mean_errors(errors: Sequence[Sequence[float]]) -> tuple[float | None, float | None]:
-    position_cm, orientation_deg = np.mean(errors, 0).round(3).tolist() if len(errors) else (None, None)
+def mean_errors(sums: Floats, ticks: int) -> tuple[float | None, float | None]:
+    position_cm, orientation_deg = (sums / ticks).round(3).tolist() if ticks else (None, None)
     return position_cm, orientation_deg
 
 
@@ -83,7 +83,7 @@ def fly(
             if loop.is_quitting and pilot.is_stranded and pilot.poser.is_over:
                 break  # Nobody is there to clear the way
     fault = pilot.fault or ("it was stopped before the end" if unattended and unattended.finished < unattended.plays else "")
-    means = mean_errors([(errors / tracked).tolist()] if tracked else [])
+    means = mean_errors(errors, tracked)
     return RunResult(
         pilot.state is State.LYING and not fault, pilot.state, fault, loop.late_bins.total(), *means, list(loop.events)
     )

@@ -10,10 +10,10 @@ from umilegs.configs.runtime import SafetySettings
 from umilegs.errors import UserError
 from umilegs.sim2real.runtime.plan import GRID_S, History, Plan, fenced, peak_speeds, require_gentle
 from umilegs.sim2real.runtime.reach import SPACING_S, Reach
+from umilegs.sim2real.runtime.states import FINISHED
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Floats, rotation, wxyz
 from umilegs.trajectories.poses import angle_between, tool_heading_of
 
-FINISHED = "the motion is finished"
 FEED_EVERY_S = 0.2
 FED_S = 1.5
 SLOWING_MARGIN = 1.25
@@ -65,6 +65,9 @@ class Playback:
 
     def __init__(self, episode: Episode, is_placed: bool = False, may_slow: bool = False) -> None:
         self.episode, self.is_placed, self.may_slow = episode, is_placed, may_slow
+
+    def require_playable(self, limits: SafetySettings, reach: Reach) -> None:
+        require_playable(slowed_to(self.episode, limits) if self.may_slow else self.episode, limits, reach)
 
     def begin(self, now_s: float, plan: Plan, tool: History) -> None:
         self.script = self.episode if self.is_placed else placed_at(self.episode, plan.pose_at(now_s), plan.width_at(now_s))

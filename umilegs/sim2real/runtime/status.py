@@ -3,7 +3,7 @@
 import numpy as np
 
 from umilegs.sim2real.runtime.loop import Loop
-from umilegs.sim2real.runtime.pilot import CONTROLLED
+from umilegs.sim2real.runtime.states import CONTROLLED
 
 
 def status_line(loop: Loop) -> str:

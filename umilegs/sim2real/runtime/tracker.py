@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from umilegs.configs.robot import LEGS, TICK_S
 from umilegs.configs.runtime import SafetySettings
 from umilegs.sim2real.localisers.feed import Fix
 from umilegs.sim2real.localisers.locator import Locator
@@ -16,6 +17,8 @@ from umilegs.trajectories.poses import angle_between, as_row, from_row, heading_
 from umilegs.wbc.loading import Controller, Stance
 
 REANCHORING_S = 3.0
+STILL_RAD_S = 1.5
+STILL_FOR_S = 0.3
 # Contact. The legs feel force less exactly than the arm, and a nudge is soon over.
 BODY_SHARE = 0.6
 MIN_BODY_N = 18.0
@@ -77,13 +80,14 @@ class Tracker:
         self.footing = Footing()
         self._lasting, self.is_giving_way = Lasting(), False
         self._sensed_s, self._gap_s, self._gave_up_s = now_s, -np.inf, -np.inf
+        self._stepping_s = -np.inf
         controller.reset()
 
     def locate(self, fix: Fix) -> None:
         (then_w,), (height_m,) = self.base.at([fix.time_s - self.locator.latency_s])
         self.locator.follow(fix, then_w, height_m, is_estimate_doubtful=self.now_s - self._gap_s < REANCHORING_S)
 
-    def step(self, now_s: float, stance: Stance) -> Floats:
+    def step(self, now_s: float, stance: Stance, last_targets: Floats) -> Floats:
         controller, locator, body = self.controller, self.locator, self.body
         self._elapsed_s, self.now_s = now_s - self.now_s, now_s
         joint_targets = controller.step(
@@ -109,7 +113,13 @@ class Tracker:
         self.miss_deg = float(np.degrees(angle_between(tool_w[3:], target_w[3:])))
         turned_rad = heading_of(self.base_pose_w) + LAG_AHEAD_S * body.gyro[2]
         self.lag_rad = abs(float(np.angle(np.exp(1j * (pointing_heading(from_row(soon_w)) + stance.aslant_rad - turned_rad)))))
+        speeds = body.joint_vel if body.is_fresh else (joint_targets - last_targets) / TICK_S
+        if abs(speeds[LEGS]).max() > STILL_RAD_S or self.is_giving_way:
+            self._stepping_s = now_s
         return joint_targets
+
+    def is_stepping(self, now_s: float) -> bool:
+        return now_s - self._stepping_s < STILL_FOR_S
 
     @property
     def tool_force_w(self) -> Floats:

@@ -28,7 +28,7 @@ class Vitals:
         self.legs_problem = self.arm_problem = ""
         """What the drivers say of a silence."""
         self._now_s = self._fresh_s = self._arm_unbroken_s = now_s
-        self._remote_s = -np.inf
+        self._remote_s = self.arm_troubled_s = -np.inf
         self._legs_age_s = self._arm_age_s = 0.0
         self._torques, self._obeyed_s, self._is_dead = np.zeros((2, JOINTS)), np.full(JOINTS, now_s), np.zeros(JOINTS, bool)
         self._lost: deque[tuple[float, float, str]] = deque()
@@ -58,6 +58,8 @@ class Vitals:
             self._torques[:], obeys[:] = 0, True
         self._obeyed_s[obeys] = now_s
         self._is_dead |= now_s - self._obeyed_s > DEAD_FOR_S
+        if self.arm_trouble():
+            self.arm_troubled_s = now_s
 
     def _dead(self, joints: slice) -> str | None:
         names = np.array(self.names[joints])[self._is_dead[joints]] if self._is_dead.any() else []

@@ -10,9 +10,9 @@ from scipy.spatial.transform import Rotation
 from umilegs.configs.runtime import SafetySettings
 from umilegs.errors import UserError
 from umilegs.sim2real.runtime.operator import Press
-from umilegs.sim2real.runtime.pilot import CONTROLLED, State
 from umilegs.sim2real.runtime.plan import COMMITTED_S, History, Plan
 from umilegs.sim2real.runtime.sources import Playback
+from umilegs.sim2real.runtime.states import CONTROLLED, State
 from umilegs.sim2real.simulation.scenery import furnished
 from umilegs.sim2real.simulation.world import ready_loop, runtime_to_world
 from umilegs.trajectories.episode import Episode, Floats, rotation, with_continuous_sign, wxyz

@@ -13,9 +13,9 @@ from umilegs.configs.layers import overridden
 from umilegs.configs.runtime import RunSettings
 from umilegs.envs.robot_files import spec_of
 from umilegs.errors import UserError
-from umilegs.sim2real.runtime.pilot import STARTED, State
 from umilegs.sim2real.runtime.session import RunResult, fly, mean_errors
 from umilegs.sim2real.runtime.sources import Playback
+from umilegs.sim2real.runtime.states import STARTED, State
 from umilegs.sim2real.simulation.world import lock_step_loop, runtime_to_world
 from umilegs.trajectories.episode import Episode, Floats
 from umilegs.trajectories.poses import angle_between, as_row, from_row
@@ -73,5 +73,6 @@ def simulate(
             on_tick(model, robot.data)
 
     result = fly(loop, plays=1, on_tick=watch)
-    result.position_cm, result.orientation_deg = mean_errors([row[1:] for row in errors])
-    return SimulatedRun(**vars(result), errors=np.reshape(errors, (-1, 3)))
+    rows = np.reshape(errors, (-1, 3))
+    result.position_cm, result.orientation_deg = mean_errors(rows[:, 1:].sum(0), len(rows))
+    return SimulatedRun(**vars(result), errors=rows)

@@ -18,9 +18,10 @@ from umilegs.sim2real.drivers.camera import Camera
 from umilegs.sim2real.localisers.feed import PoseFeed
 from umilegs.sim2real.runtime.loop import Loop
 from umilegs.sim2real.runtime.operator import Operator, Press
-from umilegs.sim2real.runtime.pilot import Pilot, State
+from umilegs.sim2real.runtime.pilot import Pilot
 from umilegs.sim2real.runtime.rehearsal import AbsentLimb, Rehearsal
 from umilegs.sim2real.runtime.rig import Rig, sleep_until
+from umilegs.sim2real.runtime.states import State
 from umilegs.sim2real.samples import ARM_SAMPLE, DAMPING_KD, LEG_SAMPLE, USUAL_MOTOR_DELAY_S, Command, Samples
 from umilegs.sim2real.simulation.localiser import MARKERS, SIMULATED_CALIBRATION, SimulatedLocaliser
 from umilegs.sim2real.simulation.robot import STEP_S, SimulatedRobot
