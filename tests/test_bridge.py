@@ -3,6 +3,7 @@
 import pickle
 import stat
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -169,3 +170,22 @@ def test_a_bad_key_is_refused_before_anything_opens():
         Path("bad.key").write_bytes(content)
         with pytest.raises(UserError, match="not this side's key"):
             bridge_maker("127.0.0.1:8770", "bad.key", RunSettings(), False)
+
+
+@pytest.mark.parametrize(("asked_n", "kept_n"), [(None, 30), (12, 12), (500, 30)])
+def test_a_chunk_may_lower_the_force_limit_but_not_raise_it(asked_n, kept_n):
+    with PolicyServer(lambda seen: replace(advancing(seen), force_limit_n=asked_n), address=ANY_PORT) as server:
+        plan, _ = converse(bridge := Bridge(server.address, None, BridgeSettings(), None), lambda: server.answer(0.003), 0.5)
+    assert bridge.chunks_used and plan.force_limit_n == kept_n
+
+
+@pytest.mark.parametrize("asked_n", [0, -20, np.nan])
+def test_a_chunk_whose_force_limit_cannot_be_kept_is_dropped(asked_n):
+    with PolicyServer(lambda seen: replace(advancing(seen), force_limit_n=asked_n), address=ANY_PORT) as server:
+        _, reason = converse(bridge := Bridge(server.address, None, BridgeSettings(), None), lambda: server.answer(0.001), 2.1)
+    assert not bridge.chunks_used and "force" in reason
+
+
+def test_a_reply_of_the_first_release_has_no_force_limit():
+    reply = {"kind": "reply", "version": 1, "number": 1, "times_s": [0, 1], "tool_poses": [], "widths_m": [], "is_last": False}
+    assert protocol.decode(msgspec.msgpack.encode(reply)).force_limit_n is None

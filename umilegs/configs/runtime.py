@@ -16,6 +16,7 @@ Name = Annotated[str, Meta(title="NAME", pattern=r"^[\w.:-]*$")]
 Domain = Annotated[int, Meta(ge=0, le=230)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
 LOOPBACK, SIMULATED_DOMAIN, DEFAULT_ADDRESS = "lo", 1, "127.0.0.1:8770"
+MIN_FORCE_N = 10  # Ordinary motion alone shows about as much
 
 
 class SafetySettings(Section, frozen=True):
@@ -29,8 +30,8 @@ class SafetySettings(Section, frozen=True):
     temperature_c: Annotated[float, Meta(gt=0, le=120), about("Of any leg motor.")] = 75.0
     battery_percent: Annotated[float, Meta(ge=0, le=100), about("The least charge.")] = 10.0
     needs_remote: Annotated[bool, about("Stay down without the remote, which is the stop button.")] = True
-    floor_m: Annotated[float, Meta(ge=0, le=1), about("The lowest target. Over a table, raise it to the table's height.")] = 0.015
-    ceiling_m: Annotated[float, Meta(ge=0.4, le=2), about("The highest target.")] = 1.1
+    floor_m: Annotated[float, Meta(ge=0, le=1), about("The lowest target over the ground. At a table, its height.")] = 0.015
+    ceiling_m: Annotated[float, Meta(ge=0.4, le=2), about("The highest target over the ground.")] = 1.1
     radius_m: Annotated[Metres, about("How far targets may be from where the robot stood up.")] = 3.0
     target_speed_m_s: Annotated[Speed, about("The fastest target. Tossing needs about 4.")] = 2.0
     retreat_speed_m_s: Annotated[Speed, about("The fastest that targets may make it walk backward or sideways.")] = 0.9
@@ -38,7 +39,9 @@ class SafetySettings(Section, frozen=True):
     target_gap_m: Annotated[Metres, about("How far a chunk may start from the present target.")] = 0.3
     tool_error_m: Annotated[Metres, about("How far the tool may be from its target.")] = 0.3
     tool_error_deg: Annotated[float, Meta(gt=0, le=180), about("How far it may be turned from its target.")] = 35.0
-    force_n: Annotated[float, Meta(ge=10, le=200), about("On the tool or the body, until the robot gives way and holds.")] = 30.0
+    force_n: Annotated[
+        float, Meta(ge=MIN_FORCE_N, le=200), about("On the tool or the body, until the robot gives way and holds.")
+    ] = 30.0
     pose_jump_m: Annotated[Metres, about("How far a localiser's pose may be from the estimate.")] = 0.15
     state_timeout_s: Annotated[Seconds, about("Silence from the legs, the arm or the loop itself.")] = 0.2
     pose_timeout_s: Annotated[Seconds, about("Silence from the localiser, until the robot holds.")] = 0.7

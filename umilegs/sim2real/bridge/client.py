@@ -161,7 +161,7 @@ class Bridge:
         elif isinstance(answer, Reply):
             chunk = in_world(answer, asked.tool_pose_w)
             start_s = answer.times_s[0] + (asked.time_s if self.settings.latency_matching else now_s)
-            plan.blend_in(now_s, start_s, chunk, self.settings.blend_s)
+            plan.blend_in(now_s, start_s, chunk, self.settings.blend_s, answer.force_limit_n)
             self._used_s, self._trouble, self.chunks_used = now_s, "the policy has stopped answering", self.chunks_used + 1
             if answer.is_last:
                 self._ends_s = plan.start_s + plan.path.duration_s

@@ -52,6 +52,7 @@ class Reply(Message):
     tool_poses: Annotated[list[Pose], PER_POINT]
     widths_m: Annotated[list[Number], PER_POINT]
     is_last: bool = False
+    force_limit_n: Number | None = None
 
 
 class Want(Message):

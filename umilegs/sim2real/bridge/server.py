@@ -43,6 +43,8 @@ class Chunk:
     widths_m: ArrayLike
     is_last: bool = False
     """The robot plays it out and then holds."""
+    force_limit_n: float | None = None
+    """The tool gives way rather than press harder, until the next chunk. The operator's limit holds if it is lower."""
 
 
 Policy = Callable[[Observation], Chunk]
@@ -66,7 +68,8 @@ def reply_of(number: int, chunk: Chunk) -> Reply:
         raise UserError(f"a chunk needs shapes (n,), (n, 4, 4) and (n,), not {times_s.shape}, {poses.shape} and {widths_m.shape}")
     if not is_rigid(poses):
         raise UserError("the chunk's poses are not finite rigid transforms")
-    return Reply(times_s.tolist(), as_row(poses).tolist(), widths_m.tolist(), bool(chunk.is_last), number=number)
+    limit_n = None if chunk.force_limit_n is None else float(chunk.force_limit_n)
+    return Reply(times_s.tolist(), as_row(poses).tolist(), widths_m.tolist(), bool(chunk.is_last), limit_n, number=number)
 
 
 class PolicyServer(Listener):

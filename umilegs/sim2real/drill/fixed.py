@@ -6,7 +6,6 @@ import numpy as np
 
 from umilegs.configs.robot import TICK_S
 from umilegs.sim2real.drill.faults import FAULTS
-from umilegs.sim2real.drill.judge import LOW_BASE_M
 from umilegs.sim2real.drill.scenario import Scenario, stroll
 from umilegs.sim2real.runtime.operator import Press
 from umilegs.sim2real.runtime.postures import UNROCKING_S
@@ -36,7 +35,7 @@ class Outcome:
 def problems_of(scenario: Scenario, name: str) -> list[str]:
     """Judged by what MuJoCo says, not by what the runtime believes."""
     fault, pilot, path_w = FAULTS[name], scenario.pilot, np.array(scenario.tool_path_w)
-    is_slack, is_low = scenario.judge.is_slack(), scenario.robot.data.qpos[2] < LOW_BASE_M
+    is_slack, is_low = scenario.judge.is_slack(), scenario.judge.is_low
     checks = {
         f"it ended {pilot.state}": pilot.state is fault.ends,
         "the motors are not as that state says": is_slack == (fault.ends in SLACK) and (is_slack or not is_low),

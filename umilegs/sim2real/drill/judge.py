@@ -45,6 +45,13 @@ class Judge:
         return not self.robot.model.actuator_gainprm[self.robot.motor_ids[joints], 0].any()
 
     @property
+    def is_low(self) -> bool:
+        """Whether the base is down by its feet."""
+        data = self.robot.data
+        soles_m = [data.geom(foot).xpos[2] - self.robot.model.geom(foot).size[0] for foot in self.robot.config.feet]
+        return bool(data.qpos[2] - np.mean(soles_m) < LOW_BASE_M)
+
+    @property
     def is_at_rest(self) -> bool:
         return bool(np.linalg.norm(self.robot.data.qvel[:3]) < AT_REST_M_S)
 
@@ -65,7 +72,7 @@ class Judge:
                 continue
             if is_supporting and not self._is_arm[own[0]] and sinking_m_s > CRASH_M_S:
                 self._note(FELL, f"{in_words(model, pair)} at {sinking_m_s:.1f} m/s")
-            if len(own) == 1 and not self._is_arm[own[0]] and (self.is_slack() or (is_supporting and data.qpos[2] < LOW_BASE_M)):
+            if len(own) == 1 and not self._is_arm[own[0]] and (self.is_slack() or (is_supporting and self.is_low)):
                 continue
             mujoco.mj_contactForce(model, data, number, wrench)
             if len(own) == 1:

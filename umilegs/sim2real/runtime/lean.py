@@ -29,6 +29,8 @@ class Lean:
         self.offsets = np.zeros(JOINTS)
         """What it last added to the joints' targets."""
         self.at_limit_s = 0.0
+        self.allowed_slope_b = np.zeros(2)
+        """Of the ground, where the poses already lean uphill."""
         self._away_b, self._uphill_b = np.zeros(3), np.zeros(3)
 
     @property
@@ -38,7 +40,8 @@ class Lean:
     def update(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool) -> bool:
         """Returns whether something presses on the body or a leg."""
         if body.is_fresh:
-            slope_b = (body.up_b - body.up_b.clip(-LEVEL_RAD, LEVEL_RAD)) * (1, 1, 0)
+            tilt_b, allowed_b = body.up_b[:2], self.allowed_slope_b
+            slope_b = np.r_[tilt_b - tilt_b.clip(allowed_b.clip(max=0) - LEVEL_RAD, allowed_b.clip(0) + LEVEL_RAD), 0]
             self._uphill_b = smoothed(self._uphill_b, body.height_m * slope_b, elapsed_s, UPHILL_S)
         force_b = body.push_on_body_b(can_feel_arm)
         force_n = np.linalg.norm(force_b)

@@ -127,6 +127,8 @@ class Loop:
         if pilot.state in CONTROLLED:
             fields["target_pose_w"] = pilot.plan.pose_at(now_s)
             fields["tool_force_w"] = pilot.tracker.tool_force_w
+            fields["controller_force_w"] = pilot.tracker.controller_force_w
+            fields["force_limit_n"], fields["ground_m"] = pilot.plan.force_limit_n, pilot.tracker.ground.height_m
         logbook.add(
             Tick(now_s, pilot.state, round(late_ms, 3), width_m=arm["width_m"], battery_percent=legs["battery_percent"], **fields)
         )

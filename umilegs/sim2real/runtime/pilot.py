@@ -12,6 +12,7 @@ from umilegs.sim2real.localisers.feed import Fix
 from umilegs.sim2real.localisers.locator import Locator
 from umilegs.sim2real.runtime import postures
 from umilegs.sim2real.runtime.alarms import Alarms
+from umilegs.sim2real.runtime.footholds import Footholds
 from umilegs.sim2real.runtime.kinematics import Kinematics
 from umilegs.sim2real.runtime.operator import Press, Wishes
 from umilegs.sim2real.runtime.plan import History, Plan
@@ -121,6 +122,8 @@ class Pilot:
 
     def _leave_to_joints(self, reason: str) -> None:
         commanded, arm_trouble = self.command.targets, self.vitals.arm_trouble()
+        if self.state in CONTROLLED and not self.tracker.ground.is_even:
+            self.poser.keep_footholds(Footholds(self.controller, self.body))
         if not self._then_lie:
             self.poser.stand(commanded)
             self._enter(State.STANDING, reason)
@@ -228,7 +231,8 @@ class Pilot:
             self._stop_following(reason)
 
     def _protect_posing(self) -> None:
-        is_propped_up = self.poser.move.is_in_last_stage and self.guard.is_propped_up(self.body)  # Only then does the body sink
+        # Only in the last stage does the body sink. On uneven ground, what it meets early is the ground
+        is_propped_up = self.poser.move.is_in_last_stage and not self.poser.footholds and self.guard.is_propped_up(self.body)
         if self.state is State.LOWERING and (is_propped_up or self.poser.lean.is_hemmed_in):
             self._strand("something is in the way of lying down. Clear it, then press lie down")
         elif self.state is State.RISING and (self.guard.is_held_down(self.body) or self.poser.lean.is_hemmed_in):
@@ -271,6 +275,7 @@ class Pilot:
 
     def _rise(self) -> None:
         self.poser.rise(self.body.joint_pos)
+        self.body.slope_b = (self.body.up_b[:2] / self.body.up_b[2]).clip(-self.reach.max_grade, self.reach.max_grade)
         self.locator.mount_check.clear()
         self.command.width_m = float(self.body.arm["width_m"][-1].clip(0, OPEN_WIDTH_M))
         self._resume(State.RISING)

@@ -9,9 +9,11 @@ from scipy.interpolate import PPoly
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.runtime import SafetySettings
 from umilegs.errors import UserError
+from umilegs.sim2real.runtime.ground import LEVEL, Ground
 from umilegs.sim2real.runtime.reach import SPACING_S, Reach
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Floats, minimum_jerk, with_continuous_sign
 from umilegs.trajectories.poses import angle_between
+from umilegs.wbc.loading import MIN_FORCE_LIMIT_N
 
 GRID_S, LONGEST_S, SPEED_WINDOW = 0.01, 4.0, 4
 CATCH_UP_M_S, CATCH_UP_RAD_S, MOST_GAP_RAD = 0.3, 1.5, 1.5
@@ -35,9 +37,10 @@ def require_gentle(pos_w: Floats, quat_w: Floats, limits: SafetySettings) -> Non
         raise UserError(f"turns at {spin_rad_s:.1f} rad/s, over safety.target_spin_rad_s")
 
 
-def fenced(pos_w: Floats, limits: SafetySettings) -> Floats:
+def fenced(pos_w: Floats, limits: SafetySettings, ground_m: tuple[Floats, Floats]) -> Floats:
+    """`ground_m` is the lowest and the highest that the ground may be under each point."""
     shrink = limits.radius_m / np.linalg.norm(pos_w[:, :2], axis=1, keepdims=True).clip(limits.radius_m)
-    return np.c_[pos_w[:, :2] * shrink, pos_w[:, 2].clip(limits.floor_m, limits.ceiling_m)]
+    return np.c_[pos_w[:, :2] * shrink, pos_w[:, 2].clip(ground_m[0] + limits.floor_m, ground_m[1] + limits.ceiling_m)]
 
 
 def catmull_rom(times_s: Floats, rows: Floats) -> PPoly:
@@ -53,9 +56,22 @@ def catmull_rom(times_s: Floats, rows: Floats) -> PPoly:
 class Plan:
     """Every source of targets goes through `blend_in`, so every limit holds for all of them. The last pose is held."""
 
-    def __init__(self, now_s: float, pose_w: Floats, width_m: float, limits: SafetySettings, reach: Reach | None = None) -> None:
-        self.limits, self.reach, self.start_s = limits, reach, now_s
+    def __init__(
+        self,
+        now_s: float,
+        pose_w: Floats,
+        width_m: float,
+        limits: SafetySettings,
+        reach: Reach | None = None,
+        ground: Ground = LEVEL,
+    ) -> None:
+        self.limits, self.reach, self.ground, self.start_s = limits, reach, ground, now_s
         self.path = Episode.at_rest(pose_w, width_m, 1)
+        self.force_limit_n = limits.force_n
+        """The operator's, or the last chunk's own if that is lower."""
+
+    def fenced(self, pos_w: Floats) -> Floats:
+        return fenced(pos_w, self.limits, self.ground.span_m(pos_w))
 
     def at(self, times_s: ArrayLike) -> tuple[Floats, Floats]:
         return self.path.at(np.asarray(times_s) - self.start_s)
@@ -82,22 +98,24 @@ class Plan:
         pos_w = path.tool_pos_w[0] + share * gap_w + may_coast * (path.tool_pos_w - path.tool_pos_w[0]) * (1, 1, 0)
         quat_w = (1 - share) * path.tool_quat_w[0] + share * np.copysign(1, pose_w[3:] @ path.tool_quat_w[0]) * pose_w[3:]
         self.path = Episode(
-            path.times_s, fenced(pos_w, self.limits), quat_w / np.linalg.norm(quat_w, axis=1, keepdims=True), path.width_m
+            path.times_s, self.fenced(pos_w), quat_w / np.linalg.norm(quat_w, axis=1, keepdims=True), path.width_m
         )
 
     def shift(self, by_w: Floats) -> None:
-        self.path = replace(self.path, tool_pos_w=fenced(self.path.tool_pos_w + by_w, self.limits))
+        self.path = replace(self.path, tool_pos_w=self.fenced(self.path.tool_pos_w + by_w))
 
-    def blend_in(self, now_s: float, start_s: float, chunk: Episode, blend_s: float) -> None:
+    def blend_in(self, now_s: float, start_s: float, chunk: Episode, blend_s: float, force_limit_n: float | None = None) -> None:
         """The chunk's own time zero is `start_s`. One that breaks a limit raises UserError and changes nothing."""
         left_s = start_s + chunk.duration_s - now_s
         if left_s < COMMITTED_S:
             raise UserError("came too late to use")
+        if force_limit_n is not None and force_limit_n < MIN_FORCE_LIMIT_N:
+            raise UserError(f"has a force limit under {MIN_FORCE_LIMIT_N:g} N, which is less than the tool can feel")
         spline = catmull_rom(chunk.times_s, np.c_[chunk.tool_pos_w, chunk.tool_quat_w])
 
         def new_at(times_s: Floats) -> tuple[Floats, Floats]:
             rows = spline((times_s + (now_s - start_s)).clip(chunk.times_s[0], chunk.duration_s))
-            return fenced(rows[:, :3], self.limits), rows[:, 3:] / np.linalg.norm(rows[:, 3:], axis=1, keepdims=True)
+            return self.fenced(rows[:, :3]), rows[:, 3:] / np.linalg.norm(rows[:, 3:], axis=1, keepdims=True)
 
         (first_pos_w,), (first_quat_w,) = new_at(np.zeros(1))
         present_w = self.pose_at(now_s)
@@ -114,15 +132,15 @@ class Plan:
         quat_w /= np.linalg.norm(quat_w, axis=1, keepdims=True)
         require_gentle(pos_w, quat_w, self.limits)
         if self.reach:
-            self.reach.require(pos_w[::REACH_STRIDE], quat_w[::REACH_STRIDE], self.limits, may_start_beyond=True)
+            self.reach.require(pos_w[::REACH_STRIDE], quat_w[::REACH_STRIDE], self.limits, self.ground, may_start_beyond=True)
         # The gripper has its own speed limit, and blending would only make it late.
         widths_m = chunk.width_at(times_s + (now_s - start_s)).clip(0, OPEN_WIDTH_M)
-        self.start_s = now_s
+        self.start_s, self.force_limit_n = now_s, min(force_limit_n or np.inf, self.limits.force_n)
         self.path = Episode(times_s, pos_w, with_continuous_sign(quat_w), widths_m)
 
 
 class History:
-    """The last few seconds of a pose and one length: the gripper's width, or the base's height over its feet."""
+    """The last few seconds of a pose and one length: the gripper's width, or the height at which its feet put the base."""
 
     def __init__(self, now_s: float, pose_w: Floats, width_m: float) -> None:
         self._rows = np.tile(np.r_[now_s, pose_w, width_m], (REMEMBERED_TICKS, 1))

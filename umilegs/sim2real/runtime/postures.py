@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, TICK_S
+from umilegs.sim2real.runtime.footholds import Footholds
 from umilegs.sim2real.runtime.lean import Lean
 from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.sim2real.runtime.rehearsal import Rehearsal
@@ -104,7 +105,18 @@ class Poser:
         self.bowed = np.array(self.lying)
         self.bowed[LEGS] += BOWED_SHARES * (self.standing - self.lying)[LEGS]
         self.lean = Lean(controller.description)
+        self.footholds: Footholds | None = None
         self._play(Move([self.lying, self.lying]))
+
+    def keep_footholds(self, footholds: Footholds) -> None:
+        """Until the next rise."""
+        self.footholds, self.lean.allowed_slope_b = footholds, footholds.slope_b
+
+    def _upright(self, arm_of: Floats) -> Floats:
+        return self.footholds.upright(arm_of) if self.footholds else mixed(self.standing, arm_of)
+
+    def _way_down(self, arm_of: Floats) -> list[Floats]:
+        return self.footholds.way_down(arm_of) if self.footholds else [mixed(self.lying, arm_of)]
 
     def _play(self, move: Move, raised_at: int | None = None) -> None:
         """The arm goes past the pose `raised_at` only once it has got there. Blocked or laden, it would fold into the head."""
@@ -116,6 +128,7 @@ class Poser:
         """The feet come under the body before it lifts, and the arm unfolds last. The bow is for checking the localiser."""
         self.lean.reset()
         self.is_caught, self._stiffness = False, FIRST_STIFFNESS
+        self.footholds = None
         tucked, up = mixed(self.lying, measured), mixed(self.standing, self.lying)
         self._play(Move([measured, tucked, self.bowed, up, self.standing, self.standing]))
 
@@ -124,20 +137,18 @@ class Poser:
 
     def stand(self, commanded: Floats, is_urgent: bool = False) -> None:
         """The arm stays as it is."""
-        self._play(
-            Move([commanded, mixed(self.standing, commanded)], URGENT_S if is_urgent else UNROCKING_S, is_urgent=is_urgent)
-        )
+        self._play(Move([commanded, self._upright(commanded)], URGENT_S if is_urgent else UNROCKING_S, is_urgent=is_urgent))
 
     def lower(self, commanded: Floats) -> None:
         """The arm folds first, with its elbow raised so that the gripper passes over the head."""
         is_folded = abs(commanded - self.lying) < FOLDED_WITHIN_RAD
-        stops = [] if is_folded[ARM].all() else [self.raised, mixed(self.standing, self.lying)]
-        self._play(Move([commanded, *stops, self.lying]), raised_at=1 if stops else None)
+        stops = [] if is_folded[ARM].all() else [self._upright(self.raised), self._upright(self.lying)]
+        self._play(Move([commanded, *stops, *self._way_down(self.lying)]), raised_at=1 if stops else None)
 
     def lower_legs(self, commanded: Floats) -> None:
         """Slowly, so that it can stop in time if the arm, which stays as it is, lands on something."""
-        stops = [mixed(self.standing, commanded), mixed(self.lying, commanded)]
-        self._play(Move([commanded, *stops], [SHORTEST_MOVE_S, CAUTIOUS_S]))
+        way_down = self._way_down(commanded)
+        self._play(Move([commanded, self._upright(commanded), *way_down], [SHORTEST_MOVE_S] + [CAUTIOUS_S] * len(way_down)))
 
     def catch(self, commanded: Floats, body: Proprioception, is_hooked: Floats) -> None:
         """Low and wide before it can topple, with the arm lifted out of the way, and then down. It needs no sensor."""

@@ -14,6 +14,7 @@ from umilegs.trajectories.poses import to_axes
 from umilegs.wbc.loading import Controller
 
 TILT_AHEAD_S = 0.1
+MAX_EXCUSED_DEG = np.array([15, 6])  # Of pitch and roll. Any more, and a fall on a slope would be caught too late
 SITTING_BACK_DEG = 20.0  # They reach 28
 ARM_RECOVERY_TICKS = 5  # After a gap: three readings give an acceleration, and its motors catch up with their targets
 MAX_READING = 1e5  # No reading in SI units or counts comes near it
@@ -50,6 +51,8 @@ class Proprioception:
         self._commanded = CommandedTorque(np.array(delay_s), slew_rad_s, np.array(description.torque_limit))
         self.forces, self.foot_sensors = ExternalForces(self.kinematics), FootSensors(legs["foot_force"].mean(0))
         self._usual_tilt_deg = np.array([SITTING_BACK_DEG * self.sits_back, 0])
+        self.slope_b = np.zeros(2)
+        """The ground's rise per metre, forward and leftward, for a controller that climbs. The pilot and the tracker set it."""
         self.commanded_torque, self.foot_loads_n = np.zeros(JOINTS), np.zeros(4)
         self.legs, self.arm, self.is_fresh = last_tick_of(legs), last_tick_of(arm), True
         self._arm_unbroken_ticks = ARM_RECOVERY_TICKS
@@ -94,9 +97,11 @@ class Proprioception:
 
     @property
     def coming_tilt_deg(self) -> Floats:
-        """The sizes of pitch and roll, a moment ahead, beyond what the controller takes up by choice."""
+        """The sizes of pitch and roll, a moment ahead, beyond what the ground's slope or the controller's posture explains."""
         up_b = self.up_b + TILT_AHEAD_S * cross(self.up_b, self.gyro) * self.is_fresh
-        return np.asarray(np.degrees(np.arctan2(abs(up_b[:2]), up_b[2])) - self._usual_tilt_deg)
+        tilt_deg = np.degrees(np.arctan2(up_b[:2], up_b[2]))
+        slope_deg = np.degrees(np.arctan(self.slope_b)).clip(-MAX_EXCUSED_DEG, MAX_EXCUSED_DEG)
+        return np.asarray(abs(tilt_deg - tilt_deg.clip(slope_deg.clip(max=0), slope_deg.clip(0))) - self._usual_tilt_deg)
 
     def push_on_body_b(self, can_feel_arm: bool) -> Floats:
         """The level force on anything but the feet and the hand. On a knee, about half of it is felt."""
@@ -104,10 +109,19 @@ class Proprioception:
         return np.asarray(force_b - (force_b @ self.up_b) * self.up_b)
 
     @property
+    def foot_weights(self) -> Floats:
+        """They add up to one, and favour the feet that carry the robot."""
+        weights = self.foot_loads_n.clip(1) ** 2
+        return np.asarray(weights / weights.sum())
+
+    @property
+    def soles_b(self) -> Floats:
+        return self.posture.feet - self.kinematics.foot_radius_m[:, None] * self.up_b
+
+    @property
     def height_m(self) -> float:
         """Of the base, over the feet that carry it."""
-        weights = self.foot_loads_n.clip(1) ** 2
-        return float(weights @ (self.kinematics.foot_radius_m - self.posture.feet @ self.up_b) / weights.sum())
+        return -float(self.foot_weights @ self.soles_b @ self.up_b)
 
     def readings(self) -> dict[str, Any]:
         """Those of `body_readings`, with the feet's forces in newtons."""

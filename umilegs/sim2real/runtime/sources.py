@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from umilegs.configs.runtime import SafetySettings
 from umilegs.errors import UserError
+from umilegs.sim2real.runtime.ground import LEVEL
 from umilegs.sim2real.runtime.plan import GRID_S, History, Plan, fenced, peak_speeds, require_gentle
 from umilegs.sim2real.runtime.reach import SPACING_S, Reach
 from umilegs.sim2real.runtime.states import FINISHED
@@ -32,10 +33,10 @@ class Source(Protocol):
         """Blends any new targets into the plan. A reason to hold, if there is one."""
 
 
-def placed_at(episode: Episode, tool_pose_w: Floats, width_m: float) -> Episode:
-    """Turned and slid to start above or below the tool, and led into by a glide. Its heights and its tilt are kept."""
+def placed_at(episode: Episode, tool_pose_w: Floats, width_m: float, ground_m: float = 0) -> Episode:
+    """Turned and slid to start above or below the tool, and led into by a glide. Its heights count from `ground_m`."""
     turn = Rotation.from_euler("z", tool_heading_of(tool_pose_w[3:]) - tool_heading_of(episode.tool_quat_w[0]))
-    shift_w = (tool_pose_w[:3] - turn.apply(episode.tool_pos_w[0].copy())) * (1, 1, 0)
+    shift_w = (tool_pose_w[:3] - turn.apply(episode.tool_pos_w[0].copy())) * (1, 1, 0) + (0, 0, ground_m)
     return episode.moved(turn, shift_w).after_glide(tool_pose_w[:3], tool_pose_w[3:], width_m)
 
 
@@ -54,7 +55,8 @@ def require_playable(episode: Episode, limits: SafetySettings, reach: Reach | No
     """Found before the robot stands up, rather than halfway through."""
     require_gentle(*episode.at(np.arange(0, episode.duration_s, GRID_S)), limits)
     from_start_w = episode.tool_pos_w - episode.tool_pos_w[0] * (1, 1, 0)
-    if (outside_m := np.linalg.norm(fenced(from_start_w, limits) - from_start_w, axis=1).max()) > 0.05:
+    ground_m = reach.ground_span_m(from_start_w) if reach else LEVEL.span_m(from_start_w)
+    if (outside_m := np.linalg.norm(fenced(from_start_w, limits, ground_m) - from_start_w, axis=1).max()) > 0.05:
         raise UserError(f"goes {outside_m:.2f} m past safety.floor_m, ceiling_m or radius_m. Check --surface-height")
     if reach:
         reach.require(*episode.at(np.arange(0, episode.duration_s + SPACING_S, SPACING_S)), limits)
@@ -70,7 +72,8 @@ class Playback:
         require_playable(slowed_to(self.episode, limits) if self.may_slow else self.episode, limits, reach)
 
     def begin(self, now_s: float, plan: Plan, tool: History) -> None:
-        self.script = self.episode if self.is_placed else placed_at(self.episode, plan.pose_at(now_s), plan.width_at(now_s))
+        start = plan.pose_at(now_s), plan.width_at(now_s), plan.ground.height_m
+        self.script = self.episode if self.is_placed else placed_at(self.episode, *start)
         if self.may_slow:
             self.script = slowed_to(self.script, plan.limits)
         self.start_s, self._fed_s = now_s, -np.inf
@@ -114,7 +117,7 @@ class Teleoperation:
         self._barred = self._barred * (not moves.any())
         heading = Rotation.from_euler("z", tool_heading_of(self.goal_w[3:]))
         turn = Rotation.from_rotvec(heading.apply(moves[3:] * (1, -1, 1))) * rotation(self.goal_w[3:])
-        goal_w = np.r_[fenced((self.goal_w[:3] + heading.apply(moves[:3]))[None], plan.limits)[0], wxyz(turn)]
+        goal_w = np.r_[plan.fenced((self.goal_w[:3] + heading.apply(moves[:3]))[None])[0], wxyz(turn)]
         if is_near(goal_w, target_w, LEASH_M, LEASH_RAD):
             self.goal_w = goal_w
         self.width_m = float(np.clip(self.width_m + nudge[6], 0, OPEN_WIDTH_M))

@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from umilegs.configs.robot import LEGS, TICK_S
-from umilegs.configs.runtime import SafetySettings
+from umilegs.configs.runtime import MIN_FORCE_N, SafetySettings
 from umilegs.sim2real.localisers.feed import Fix
 from umilegs.sim2real.localisers.locator import Locator
 from umilegs.sim2real.runtime.footing import GAP_S, STUB_N, Footing
+from umilegs.sim2real.runtime.ground import Ground
+from umilegs.sim2real.runtime.kinematics import placed
 from umilegs.sim2real.runtime.plan import History, Plan
 from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.sim2real.runtime.reach import Reach
@@ -27,6 +29,8 @@ EASED_SHARE = 0.7
 GIVE_M_S = 0.6
 FASTEST_GIVE_M_S = 0.4
 BACK_OFF_M = 0.02
+GIVEN_WAY_M = 0.03  # By the controller
+GIVEN_WAY_S = 0.2
 STEP_BACK_M = 0.2  # The arm takes up half before the legs move, and the knees need room to lie down
 # How long a miss may last. A throw has a large one for an instant.
 MISS_S = 0.2
@@ -75,7 +79,8 @@ class Tracker:
         self.base_pose_w = from_row(locator.base_pose_w)
         tool_w = as_row(self.base_pose_w @ body.posture.tool_pose)
         self.base, self.tool = History(now_s, locator.base_pose_w, body.height_m), History(now_s, tool_w, width_m)
-        self.plan = Plan(now_s, tool_w, width_m, limits, reach)
+        self.ground = Ground(reach.max_grade)
+        self.plan = Plan(now_s, tool_w, width_m, limits, reach, self.ground)
         self.miss_m = self.miss_deg = self.lag_rad = 0.0
         self.footing = Footing()
         self._lasting, self.is_giving_way = Lasting(), False
@@ -90,6 +95,7 @@ class Tracker:
     def step(self, now_s: float, stance: Stance, last_targets: Floats) -> Floats:
         controller, locator, body = self.controller, self.locator, self.body
         self._elapsed_s, self.now_s = now_s - self.now_s, now_s
+        controller.force_limit_n = self.plan.force_limit_n
         joint_targets = controller.step(
             time=now_s,
             base_pos=locator.base_pose_w[:3],
@@ -101,13 +107,14 @@ class Tracker:
         )
         self.base_pose_w = controller.base_pose_w
         base_w, tool_w = as_row(np.array([controller.base_pose_w, controller.tool_pose_w]))
-        self.base.append(now_s, base_w, body.height_m)
         self.tool.append(now_s, tool_w, body.arm["width_m"][-1])
         if now_s - self._sensed_s > GAP_S:
             self._gap_s = now_s
         if body.is_fresh:
             self.footing.update(now_s, now_s - self._sensed_s, now_s - self._gap_s, body, self.base_pose_w)
+            self._feel_ground()
             self._sensed_s = now_s
+        self.base.append(now_s, base_w, self.ground.under_feet_m(body.foot_weights) + body.height_m)
         target_w, soon_w = np.concatenate(self.plan.at([now_s, now_s + LAG_AHEAD_S]), 1)
         self.miss_m = float(np.linalg.norm(tool_w[:3] - target_w[:3]))
         self.miss_deg = float(np.degrees(angle_between(tool_w[3:], target_w[3:])))
@@ -118,6 +125,14 @@ class Tracker:
             self._stepping_s = now_s
         return joint_targets
 
+    def _feel_ground(self) -> None:
+        body, ground, now_s = self.body, self.ground, self.now_s
+        ground.update(
+            now_s, now_s - self._sensed_s, placed(self.base_pose_w, body.soles_b), body.foot_loads_n, self.is_stepping(now_s)
+        )
+        slope = complex(*ground.slope_w) * np.exp(-1j * heading_of(self.base_pose_w))
+        body.slope_b = np.array([slope.real, slope.imag])
+
     def is_stepping(self, now_s: float) -> bool:
         return now_s - self._stepping_s < STILL_FOR_S
 
@@ -125,12 +140,22 @@ class Tracker:
     def tool_force_w(self) -> Floats:
         return np.asarray(self.base_pose_w[:3, :3] @ self.body.forces.on_tool_b)
 
+    @property
+    def controller_force_w(self) -> Floats | None:
+        """The controller's own estimate. One that has none does not give way by itself either."""
+        return self.controller.tool_force_w if np.isfinite(self.controller.tool_force_w).all() else None
+
+    @property
+    def _guarded_limit_n(self) -> float:
+        """A chunk's lower limit is the controller's to keep, if it can."""
+        return self.limits.force_n if self.controller_force_w is not None else max(self.plan.force_limit_n, MIN_FORCE_N)
+
     def give_way(self, can_feel_arm: bool) -> str | None:
         """Past a limit on force, the target goes to the tool, and on along the force until that eases. Returns why, at first."""
-        body, limit_n, foot = self.body, self.limits.force_n, self.footing.stub_n.argmax()
+        body, limit_n, foot = self.body, self._guarded_limit_n, self.footing.stub_n.argmax()
         tool_b, push_b = body.forces.on_tool_b * can_feel_arm, body.push_on_body_b(can_feel_arm)
         stub_b = body.forces.on_feet_b[foot] - body.foot_loads_n[foot] * body.up_b
-        push_share = math.hypot(*push_b) / max(BODY_SHARE * limit_n, MIN_BODY_N)
+        push_share = math.hypot(*push_b) / max(BODY_SHARE * self.limits.force_n, MIN_BODY_N)
         is_pushed = self._lasting("pushed", push_share > 1, self.now_s) >= PUSHED_S or self.is_giving_way
         share, reason, force_b, back_off_m = max(
             (math.hypot(*tool_b) / limit_n, f"the tool is blocked, by over {limit_n:g} N", tool_b, BACK_OFF_M),
@@ -150,12 +175,20 @@ class Tracker:
 
     def give_up(self, near_miss: str) -> str | None:
         """If the tool does not come to the target, or only by striking the robot, the target goes to the tool. Returns why."""
-        reason = near_miss if self._lasting("near miss", near_miss, self.now_s) >= NEAR_MISS_S else self._miss()
+        reason = (
+            near_miss if self._lasting("near miss", near_miss, self.now_s) >= NEAR_MISS_S else self._blockage() or self._miss()
+        )
         if not reason or self.is_giving_way or self.now_s - self._gave_up_s < GIVING_UP_S:
             return None
         self._gave_up_s = self.now_s
         self.plan.stop_at(self.now_s, self.tool.latest, may_coast=True)
         return reason
+
+    def _blockage(self) -> str | None:
+        """A chunk with a limit of its own means to lean on something. At the operator's limit, the task has gone wrong."""
+        has_given_way = math.hypot(*self.controller.given_way_w) > GIVEN_WAY_M and self.plan.force_limit_n == self.limits.force_n
+        is_blocked = self._lasting("given way", has_given_way, self.now_s) >= GIVEN_WAY_S
+        return f"the tool is blocked, at the limit of {self.limits.force_n:g} N" if is_blocked else None
 
     def _miss(self) -> str | None:
         limits, now_s = self.limits, self.now_s

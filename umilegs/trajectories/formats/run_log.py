@@ -80,6 +80,12 @@ class Tick(msgspec.Struct):
     base_from_feet_w: Numbers | None = None
     target_pose_w: Numbers | None = None
     tool_force_w: Numbers | None = None
+    """The world's force on the tool in newtons, by the runtime's own estimate."""
+    controller_force_w: Numbers | None = None
+    """The same by the controller's, if it has one."""
+    force_limit_n: float | None = None
+    ground_m: float | None = None
+    """The mean height under the feet."""
 
 
 class Event(msgspec.Struct):
