@@ -42,7 +42,7 @@ pytestmark = pytest.mark.usefixtures("elsewhere")
         ("data info notes.txt --rate 0", "number from 1 to"),
         ("data convert notes.txt used", "never overwritten"),
         ("data convert used used/again", "inputs are never changed"),
-        ("data convert notes.txt out.csv", "does not fit a format"),
+        ("data convert notes.txt out.doc", "does not fit a format"),
         ("data convert notes.txt out.pkl --to zarr", "does not fit a format"),
         ("data feasible notes.txt --out nowhere", "no folder nowhere"),
         ("train --config notes.txt", "not a TOML file"),

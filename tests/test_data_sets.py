@@ -142,14 +142,13 @@ POSITIONS = "buffer.zarr/data/robot0_eef_pos"
         (lambda: zipped(lambda content: content[:-500]), "cut short"),
         (lambda: zipped(claiming_a_gigabyte), "1,024 MB, over the limit"),
         (sparse_giant, "over the limit of 262,144 MB"),
-        (lambda: Path(POSITIONS, "3.0").unlink(), "lacks the chunk"),
         (lambda: Path(POSITIONS, "3.0").write_bytes(b"abc") and None, "cut short"),
         (lambda: replay_buffer(ends=(40, 40, 101)), "episode 1 is empty"),
         (lambda: replay_buffer(ends=(40, 90)), "episode_ends call for"),
         (lambda: replay_buffer(ends=(10**10,)), "over the limit"),
         (lambda: edit_json(f"{POSITIONS}/.zarray", chunks=[10**9, 3]), "over the limit"),
         (lambda: edit_json(f"{POSITIONS}/.zarray", compressor={"id": "pickle"}), "codec pickle"),
-        (lambda: edit_json(f"{POSITIONS}/.zarray", filters=[{"id": "pickle"}]), "or filters"),
+        (lambda: edit_json(f"{POSITIONS}/.zarray", filters=[{"id": "pickle"}]), "no filters"),
     ],
 )
 def test_a_bad_replay_buffer_is_refused(spoil, message):
@@ -246,14 +245,15 @@ def test_round_trips_lose_nothing(forward):
         notes = " ".join(write_recording(recording, Path(name), to, Edits())[0].notes)
         recording = read_sound(Path(name))
         assert (recording.notes, recording.forward) == ([], forward)
-        assert ("resampled to 200 Hz" in notes and "Pictures are left out" in notes) if to == "pickle" else not notes
+        assert ("resampled to 200 Hz" in notes and "Pictures are left out" in notes) == (to == "pickle")
+        assert "1 episode(s) have no gripper widths" in notes and ("labelled as failed" in notes) == (to == "zarr")
         for ours, original in zip(recording.episodes, episodes, strict=True):
             ours = ours.frames(np.s_[::4]) if to == "pickle" else ours
             assert_same_poses(ours, original)
             np.testing.assert_allclose(ours.take_ends.tool_pos_w, original.take_ends.tool_pos_w, atol=1e-6)
             np.testing.assert_allclose(ours.width_at(ours.times_s), original.width_at(ours.times_s), atol=1e-7)
             assert (ours.task, ours.success, ours.width_m is None) == (original.task, original.success, original.width_m is None)
-            assert to == "pickle" or all((ours.images[i] == original.images[i]).all() for i in (0, 1, 50, -1))
+            assert to == "pickle" or all(abs(ours.images[i].astype(int) - original.images[i]).max() <= 2 for i in (0, 1, 50, -1))
 
     imagecodecs.numcodecs.register_codecs(verbose=False)
     theirs = zarr.open_group(zarr.storage.ZipStore("a.zarr.zip"), mode="r")

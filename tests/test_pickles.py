@@ -47,7 +47,7 @@ def test_a_pickle_cannot_run_code(tmp_path):
         (pickle.dumps([trajectory()])[:500], "cut short"),
         (b"time,x,y,z\n0,0,0,0\n", "not a pickle"),
         ({"ee_pos": 1}, "no list of episodes"),
-        ([], "no list of episodes"),
+        ([], "the plan is empty"),
         ([trajectory(), {"other": 1}], "episode 1 has neither"),
         ([3], "episode 0 has neither"),
         ([trajectory(1)], "episode 0 is empty"),

@@ -12,6 +12,7 @@ from pathlib import Path
 from umilegs.errors import UserError
 
 RUN_LOCK = ".lock"
+LFS_POINTER = b"version https://git-lfs"
 
 
 def require_file(path: Path, most_bytes: int) -> None:
@@ -21,6 +22,15 @@ def require_file(path: Path, most_bytes: int) -> None:
         raise UserError(
             f"{path} is over the limit of {most_bytes >> 20} MB for this kind of file. Check the path, or split the file."
         )
+
+
+def require_content(path: Path) -> None:
+    """The caller puts the file's name in front of the complaint."""
+    if not path.is_file():
+        raise UserError("is missing. Check that the whole data set was downloaded")
+    with path.open("rb") as file:
+        if file.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise UserError("is a Git LFS pointer, and not the file itself. Run `git lfs pull` in its repository")
 
 
 def read_limited(path: Path, most_bytes: int) -> bytes:

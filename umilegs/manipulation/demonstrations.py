@@ -13,8 +13,7 @@ from umilegs.configs.policy import CAMERA, PolicySettings, PolicyShape, Series
 from umilegs.errors import UserError
 from umilegs.manipulation.network import ACTION
 from umilegs.trajectories.duplicates import originals
-from umilegs.trajectories.episode import Episode, Floats, Image
-from umilegs.trajectories.findings import PICTURES
+from umilegs.trajectories.episode import PICTURES, Episode, Floats, Image
 from umilegs.trajectories.images import as_umi_sees
 from umilegs.trajectories.poses import as_matrix, from_row
 from umilegs.trajectories.recording import Recording

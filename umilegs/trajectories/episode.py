@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 
 Floats = NDArray[Any]
 Image = NDArray[np.uint8]  # (height, width, 3), RGB
+PICTURES = "pictures"  # An error of this kind stops only what needs the pictures
 Severity = Literal["error", "warning", "note"]
 LEVEL_TOOL_WXYZ = (0.5, -0.5, 0.5, -0.5)  # UMI's tool frame, held level and pointing along world x
 LOWEST_TOOL_M = 0.03  # Any lower and the fingers' own thickness is in the surface
@@ -115,6 +116,10 @@ class Episode:
     @property
     def all_images(self) -> dict[str, Images]:
         return ({self.images.name: self.images} if self.images else {}) | self.other_images
+
+    def with_each_stream(self, changed: Callable[[Images], Images]) -> Episode:
+        others = {name: changed(images) for name, images in self.other_images.items()}
+        return replace(self, images=self.images and changed(self.images), other_images=others)
 
     def at(self, times_s: ArrayLike) -> tuple[Floats, Floats]:
         """Positions and wxyz quaternions, holding the first and last outside the episode."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from umilegs.trajectories.duplicates import originals
-from umilegs.trajectories.episode import Episode, Floats, Severity, rotation
+from umilegs.trajectories.episode import PICTURES, Episode, Floats, Severity, rotation
 from umilegs.trajectories.formats.units import WIDTH_ADVICE
 from umilegs.trajectories.poses import angle_between
 from umilegs.trajectories.recording import QUATERNION_TOLERANCE, Recording, at_first
@@ -19,7 +19,11 @@ GAP_S = 0.15
 JUMP_M, BAD_JUMP_M, HAND_ACCEL_M_S2 = 0.03, 0.1, 30.0
 JUMP_RAD, HAND_SPIN_RAD_S = 0.25, 12.0
 SPLIT_KINDS = ("jump", "gap", "time")
-PICTURES = "pictures"  # An error of this kind stops only what needs the pictures
+KINDS = (
+    *SPLIT_KINDS,
+    *("quaternion", "units", "up axis", "no motion", "dropped rows", "lost chunk", PICTURES),
+    *("duplicate", "failed attempt", "missing label"),
+)
 
 
 @dataclass
@@ -121,7 +125,8 @@ def faults(episode: Episode) -> Iterator[Fault]:
         yield "quaternion", "error", frame, f"has a quaternion that is not of unit length {where}. Check its columns"
     else:
         yield from up_axis_faults(episode)
-    if (widths_m := episode.width_m) is not None and not -0.01 < widths_m.min() <= widths_m.max() < MOST_WIDTH_M:
+    widths_m = None if any(flaw.kind == "units" for flaw in episode.flaws) else episode.width_m  # Its reader has asked already
+    if widths_m is not None and not -0.01 < widths_m.min() <= widths_m.max() < MOST_WIDTH_M:
         span = f"{widths_m.min():.3g} to {widths_m.max():.3g}"
         yield "units", "error", None, f"has gripper widths from {span}. {WIDTH_ADVICE}"
     if episode.success is False:

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from umilegs.errors import UserError
-from umilegs.trajectories.episode import Episode, Flaw, Floats, Image, rotation, with_continuous_sign
+from umilegs.trajectories.episode import Episode, Flaw, Floats, rotation, with_continuous_sign
 
 UMI_HZ = 59.94
 MOST_FRAMES, MOST_BYTES = 20_000_000, 4 * 2**30
 MAX_EPISODES = 100_000
+MAX_FIELD_VALUES = 64  # A frame. Larger arrays are read only when they are asked for
 QUATERNION_TOLERANCE = 0.02
 MAX_REPEATED_SHARE = 0.2  # Any more, and the clock is too coarse to say which rows are repeats
-LABEL_FORMAT = 1
 Forward = Literal["x", "y"]  # UMI's world is its printed tag, which people face along y
 
 
@@ -38,14 +38,15 @@ class Recording:
     def has_pictures(self) -> bool:
         return all(episode.images for episode in self.episodes)
 
-    def pictures(self) -> Iterator[Image]:
+    def pictures(self, stream: str) -> Iterator[NDArray[Any]]:
         """Of every frame in turn, all of one size."""
-        shapes = set()
+        layouts = set()
         for number, episode in enumerate(self.episodes):
-            for picture in map((episode.images or []).__getitem__, range(len(episode.times_s))):
-                shapes.add(picture.shape)
-                if len(shapes) > 1:
-                    raise UserError(f"{self.name(number)} has pictures of another size than those before it. Convert them apart.")
+            for picture in map(episode.all_images[stream].__getitem__, range(len(episode.times_s))):
+                layouts.add((picture.shape, picture.dtype))
+                if len(layouts) > 1:
+                    problem = f"has pictures of another size in {stream} than those before it"
+                    raise UserError(f"{self.name(number)} {problem}. Pass --pixels, or convert them apart.")
                 yield picture
 
     def name(self, number: int) -> str:
@@ -60,41 +61,8 @@ class Track(NamedTuple):
     width_m: Floats | None = None
     take_ends: Episode | None = None
 
-
-class EpisodeLabel(msgspec.Struct):
-    task: str | None
-    success: bool | None
-    has_width: bool
-
-
-class Label(msgspec.Struct, kw_only=True):
-    """What our writers record, since the formats themselves have no place for it."""
-
-    format: int = LABEL_FORMAT
-    rate_hz: float
-    forward: Forward
-    units: str = "metres, radians, seconds"
-    world: str = "z up, from the surface"
-    tool: str = "z along the fingers, x right, y down"
-    episodes: list[EpisodeLabel]
-
-    @classmethod
-    def of(cls, episodes: list[Episode], rate_hz: float, forward: Forward) -> Label:
-        return cls(
-            rate_hz=rate_hz, forward=forward, episodes=[EpisodeLabel(e.task, e.success, e.width_m is not None) for e in episodes]
-        )
-
-    @classmethod
-    def parse(cls, stored: dict[str, Any]) -> Label:
-        if stored["format"] != LABEL_FORMAT:
-            raise UserError(f"has label format {stored['format']}, and this umilegs reads {LABEL_FORMAT}. Upgrade umilegs")
-        return msgspec.convert(stored, cls)
-
-    def applied(self, episodes: list[Episode]) -> list[Episode]:
-        return [
-            replace(e, task=own.task, success=own.success, width_m=e.width_m if own.has_width else None)
-            for e, own in zip(episodes, self.episodes, strict=True)
-        ]
+    def rows(self, kept: Any, take_ends: Episode | None = None) -> Track:
+        return Track(self.pos_w[kept], self.turn_w[kept], None if self.width_m is None else self.width_m[kept], take_ends)
 
 
 @contextlib.contextmanager
@@ -214,9 +182,12 @@ def task_labels(texts: Any) -> dict[str, Any]:
     return {"task": next(iter(distinct), None), "frame_tasks": np.array(texts, object) if len(distinct) > 1 else None}
 
 
-def as_take_ends(first: Any, last: Any) -> Episode:
+def as_take_ends(first: Any, last: Any) -> Episode | None:
+    """From positions and rotation vectors."""
     poses = floats([floats(first), floats(last)])
-    return as_episode(np.arange(2.0), poses[:, :3], poses[:, 3:])
+    if poses.shape != (2, 6) or not np.isfinite(poses).all():
+        return None
+    return Episode(np.arange(2.0), poses[:, :3], with_continuous_sign(unit_quaternions(poses[:, 3:])))
 
 
 def umi_poses(episode: Episode) -> Floats:

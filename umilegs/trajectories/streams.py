@@ -10,12 +10,30 @@ from umilegs.trajectories.episode import Episode, Images
 from umilegs.trajectories.recording import Recording
 
 ON_THE_TOOL = re.compile("wrist|hand|gripper|main")
+TACTILE = re.compile("tactile|touch|gelsight")
+SIDE = re.compile(r"left|right|\d+")
 
 
-def camera_labels(streams: Iterable[Images]) -> dict[str, Any]:
-    """Episode's `images` and `other_images`. The first colour camera that sounds as if it were on the tool is followed."""
+def in_usual_order(arms: Iterable[str]) -> list[str]:
+    """The right arm first, as in UMI, and a head or a camera that is tracked like an arm last."""
+    return sorted(arms, key=lambda arm: ("head" in arm, "right" not in arm, arm))
+
+
+def likeliest_camera(cameras: Iterable[str]) -> str | None:
+    """The first that sounds as if it were on the tool."""
+    return min(cameras, key=lambda name: (bool(TACTILE.search(name)), not ON_THE_TOOL.search(name)), default=None)
+
+
+def own_camera(arm: str, cameras: list[str]) -> str | None:
+    """robot1's is camera1_rgb, and gripper_left's is camera_left_main_rgb."""
+    return likeliest_camera(name for name in cameras if set(SIDE.findall(arm)) & set(SIDE.findall(name)))
+
+
+def camera_labels(streams: Iterable[Images], arm: str | None = None, camera: str | None = None) -> dict[str, Any]:
+    """Episode's `images` and `other_images`. It follows `camera`, or else the arm's own, or else the likeliest."""
     others = {images.name: images for images in streams}
-    followed = min((n for n in others if others[n].is_colour), key=lambda name: not ON_THE_TOOL.search(name), default=None)
+    cameras = [name for name, images in others.items() if images.is_colour]
+    followed = camera if camera in cameras else (arm and own_camera(arm, cameras)) or likeliest_camera(cameras)
     return {"images": None if followed is None else others.pop(followed), "other_images": others}
 
 
@@ -49,13 +67,6 @@ def arm_names(recording: Recording) -> list[str]:
 
 def camera_names(recording: Recording) -> list[str]:
     return list(dict.fromkeys(name for e in recording.episodes for name, images in e.all_images.items() if images.is_colour))
-
-
-def own_camera(arm: str, cameras: list[str]) -> str | None:
-    """robot1's is camera1_rgb, and gripper_left's is camera_left_main_rgb."""
-    marks = set(re.findall(r"left|right|\d+", arm))
-    own = [name for name in cameras if marks & set(re.findall(r"left|right|\d+", name))]
-    return min(own, key=lambda name: not ON_THE_TOOL.search(name), default=None)
 
 
 def following(recording: Recording, arm: str | None, camera: str | None) -> Recording:

@@ -5,9 +5,14 @@ Here the zip's directory is only searched for the names that are wanted.
 """
 
 import mmap
+import os
+import re
 import struct
 import zlib
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
 
 from umilegs.errors import UserError
 from umilegs.files import read_limited
@@ -33,6 +38,21 @@ class Folder:
     def read(self, name: str) -> bytes | None:
         return read_limited(self.path / name, MOST_MEMBER_BYTES) if (self.path / name).exists() else None
 
+    def named(self, file_name: str) -> list[str]:
+        """The members of this name, at any depth."""
+        found = []
+        for folder, subfolders, files in self.path.walk():
+            if file_name in files:
+                found.append((folder / file_name).relative_to(self.path).as_posix())
+            subfolders[:] = [name for name in subfolders if not name.isdecimal()]  # Chunks, by the million
+        return found
+
+    def numbers_after(self, start: str) -> NDArray[np.int64]:
+        """The number that follows `start` in each member's name."""
+        folder, _, start = start.rpartition("/")
+        names = os.listdir(self.path / folder) if (self.path / folder).is_dir() else []
+        return np.array(re.findall(rf"/{re.escape(start)}(\d{{1,18}})", "/" + "/".join(names)), np.int64)
+
 
 class Archive:
     def __init__(self, path: Path) -> None:
@@ -49,7 +69,7 @@ class Archive:
         if end < 0 or start + size > end:
             raise UserError(DAMAGED)
         self.directory = (start, start + size)
-        self._folders: dict[str, dict[str, int]] = {}
+        self._searches: dict[str, dict[str, int]] = {}
 
     def _entries(self, part: str) -> dict[str, int]:
         """Where each member whose name holds `part` is described."""
@@ -65,11 +85,22 @@ class Archive:
         """What comes before `name`, since people zip a folder as often as its contents."""
         return min((entry[: entry.index(name)] for entry in self._entries(name) if name in entry), key=len, default=None)
 
+    def _search(self, part: str) -> dict[str, int]:
+        if part not in self._searches:
+            self._searches[part] = self._entries(part)
+        return self._searches[part]
+
+    def named(self, file_name: str) -> list[str]:
+        return [name for name in self._search(file_name) if name.endswith(f"/{file_name}")]
+
+    def numbers_after(self, start: str) -> NDArray[np.int64]:
+        found = re.compile(re.escape(start.encode()) + rb"(\d{1,18})").finditer(self.content, *self.directory)
+        return np.fromiter((int(match[1]) for match in found), np.int64)
+
     def read(self, name: str) -> bytes | None:
-        folder = name[: name.rfind("/") + 1] or name
-        if folder not in self._folders:
-            self._folders[folder] = self._entries(folder)
-        if (at := self._folders[folder].get(name)) is None:
+        folder, slash, file_name = name.rpartition("/")
+        part = file_name if file_name in self._searches else folder + slash or name
+        if (at := self._search(part).get(name)) is None:
             return None
         try:
             return self._unpacked(at, name)

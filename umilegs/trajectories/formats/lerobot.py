@@ -1,182 +1,207 @@
 """LeRobot data sets: v3, v2, and the layout of May 2024."""
 
-import functools
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-import pyarrow as arrow
 import pyarrow.parquet as parquet
+from numpy.typing import NDArray
 
 from umilegs.configs.reading import Reading
 from umilegs.errors import UserError
-from umilegs.files import inside, read_limited
-from umilegs.trajectories.episode import Floats, Images
-from umilegs.trajectories.formats.columns import by_role, column, names_a_position, poses
-from umilegs.trajectories.images import Video, decode_picture
-from umilegs.trajectories.recording import MOST_BYTES, UMI_HZ, Label, Recording, as_episode, as_take_ends, blaming, require_frames
+from umilegs.files import read_limited, require_content
+from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Field, Floats
+from umilegs.trajectories.formats.lerobot_cameras import Cameras
+from umilegs.trajectories.formats.lerobot_state import STATE, UMI_STATE, WIDTH, State, is_bare, names_in, state_in
+from umilegs.trajectories.formats.lerobot_table import FrameTable
+from umilegs.trajectories.labels import Frames, Label
+from umilegs.trajectories.recording import (
+    MOST_BYTES,
+    UMI_HZ,
+    Recording,
+    as_episode,
+    as_take_ends,
+    blaming,
+    require_episodes,
+    task_labels,
+)
+from umilegs.trajectories.storing import ACTION
+from umilegs.trajectories.streams import camera_labels
 
-STATE, UMI_STATE = "observation.state", ["x", "y", "z", "rx", "ry", "rz", "width"]
 TAKE_ENDS, SUCCESS = ("start_pos", "end_pose"), ("next.success", "success", "is_success")
-WANTED = {STATE, "timestamp", "episode_index", "frame_index", "task_index", "gripper_width", *TAKE_ENDS, *SUCCESS}
-LABEL = "meta/umilegs.json"
+INDICES = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+EARLY_INDICES = ("episode_data_index_from", "episode_data_index_to")
+REST_OF_STATE, SUCCESS_BY_FRAME = "observation.other_state", "success_by_frame"
+NEXT_STATE = "next_state"
+SIDECAR = "meta/umilegs.json"  # umilegs 0.1 wrote it. LeRobot's tools drop it, or leave it stale
 MISLABELLED_HZ = 10
+MAX_META_BYTES = MOST_BYTES // 8
 
 
-def json_in(path: Path) -> Any:
-    return msgspec.json.decode(read_limited(path, MOST_BYTES // 8))
+class StateLabel(Frames, kw_only=True):
+    """Under the state's `info`, since the features are all that LeRobot's tools carry over when they edit a set."""
+
+    rotation: str = "rotation vector"
+    arms: tuple[str, ...] = ()
+    """If there are several. The robot follows the first."""
+    camera: str | None = None
 
 
-def frames_in(files: list[Path], root: Path) -> tuple[arrow.Table, list[int]]:
-    """The wanted columns, and each file's number of rows."""
-    tables, rows = [], 0
-    for path in files:
-        try:
-            if path.suffix == ".arrow":
-                whole = arrow.ipc.open_stream(arrow.memory_map(str(path))).read_all()
-                tables.append(whole.select([name for name in whole.column_names if name in WANTED]))
-                continue
-            with parquet.ParquetFile(path) as file:
-                require_frames(rows := rows + file.metadata.num_rows)
-                tables.append(file.read([name for name in file.schema_arrow.names if name in WANTED]))
-        except arrow.ArrowException, OSError:
-            raise UserError(f"{path.relative_to(root)} is cut short or damaged. Copy it again") from None
-    if not tables or STATE not in tables[0].column_names:
-        raise UserError(f"has no data files with {STATE}. Check that the whole data set was downloaded")
-    return arrow.concat_tables(tables, promote_options="permissive"), [len(table) for table in tables]
+def take_end_keys(arm: str, is_followed: bool) -> list[str]:
+    return [key if is_followed else f"{arm}.{key}" for key in TAKE_ENDS]
 
 
-def numbers(table: arrow.Table, name: str) -> Floats:
-    """Shape (rows, values)."""
-    values = table[name].combine_chunks()
-    if isinstance(values, arrow.ListArray | arrow.LargeListArray | arrow.FixedSizeListArray):
-        values = values.flatten()
-    return np.asarray(values.to_numpy(zero_copy_only=False)).reshape(len(table), -1)
+def next_rows(episode_index: NDArray[np.integer]) -> NDArray[np.integer]:
+    """Each row's successor. An episode's last row is its own."""
+    return np.arange(len(episode_index)) + np.r_[episode_index[1:] == episode_index[:-1], False]
 
 
-def state_names(info: dict[str, Any]) -> list[str]:
-    names = info.get("features", {}).get(STATE, {}).get("names") or []
-    names = next(iter(names.values()), []) if isinstance(names, dict) else names
-    return [str(name) for name in np.ravel(names)]
+def meta_file(root: Path, name: str) -> bytes:
+    with blaming(name):
+        require_content(root / name)
+    return read_limited(root / name, MAX_META_BYTES)
+
+
+def meta_table(root: Path, path: Path) -> Any:
+    with blaming(str(path.relative_to(root))):
+        require_content(path)
+        with parquet.ParquetFile(path) as file:
+            require_episodes(file.metadata.num_rows)
+            return file.read([name for name in file.schema_arrow.names if not name.startswith("stats/")])
 
 
 def catalogue(root: Path) -> tuple[dict[int, str], dict[int, dict[str, Any]]]:
     """Task texts, and what is known of each episode, by index."""
     if (root / "meta/tasks.parquet").exists():
-        tasks = parquet.read_table(root / "meta/tasks.parquet").to_pydict()
+        tasks = meta_table(root, root / "meta/tasks.parquet").to_pydict()
         indices = tasks.pop("task_index")
-        episodes = [
-            episode
-            for path in sorted(root.glob("meta/episodes/*/*.parquet"))
-            for names in [[name for name in parquet.read_schema(path).names if not name.startswith("stats/")]]
-            for episode in parquet.read_table(path, columns=names).to_pylist()
-        ]
+        episodes = [row for path in sorted(root.glob("meta/episodes/*/*.parquet")) for row in meta_table(root, path).to_pylist()]
         return dict(zip(indices, next(iter(tasks.values())), strict=True)), {e["episode_index"]: e for e in episodes}
     task_lines, episode_lines = (
-        msgspec.json.Decoder().decode_lines(read_limited(path, MOST_BYTES // 8)) if path.exists() else []
-        for path in (root / "meta/tasks.jsonl", root / "meta/episodes.jsonl")
+        msgspec.json.Decoder().decode_lines(meta_file(root, name)) if (root / name).exists() else []
+        for name in ("meta/tasks.jsonl", "meta/episodes.jsonl")
     )
     return {task["task_index"]: task["task"] for task in task_lines}, {e["episode_index"]: e for e in episode_lines}
 
 
-class Cameras:
-    """The wrist camera's pictures if one is so named, and otherwise the first camera's."""
+def own_entry(features: dict[str, Any], key: str) -> dict[str, Any]:
+    return dict((features.get(key, {}).get("info") or {}).get("umilegs", {}))
 
-    def __init__(self, root: Path, info: dict[str, Any], files: list[Path], file_rows: list[int]) -> None:
-        self.root = root
-        self.info = info
-        self.files = files
-        self.file_starts = np.cumsum([0, *file_rows])
-        features = info.get("features", {"observation.image": {"dtype": "video"}})
-        self.keys = [key for key, feature in features.items() if feature["dtype"] in ("video", "image")]
-        self.key = min(self.keys, key=lambda key: not re.search("wrist|hand|gripper", key), default="")
-        self.is_video = bool(self.key) and features[self.key]["dtype"] == "video"
-        self.video = functools.cache(Video)
-        self.embedded = functools.lru_cache(1)(lambda file: parquet.read_table(files[file], columns=[self.key])[self.key])
 
-    def _picture(self, row: int) -> np.ndarray:
-        file = int(np.searchsorted(self.file_starts, row, "right")) - 1
-        with blaming(f"{self.files[file]}:"):
-            return decode_picture(self.embedded(file)[row - self.file_starts[file]]["bytes"].as_py() or b"")
+def stamps_on_grid(stamps_s: Floats, rate_hz: float) -> Floats:
+    """They are stored as float32, which is coarse late in a long episode."""
+    on_grid = np.round(stamps_s * rate_hz) / rate_hz
+    return np.where(abs(on_grid - stamps_s) < 1e-6 + 2e-7 * abs(stamps_s), on_grid, stamps_s)
 
-    def images(self, index: int, known: dict[str, Any], rows: np.ndarray, times_s: Floats) -> Images | None:
-        if not self.is_video:
-            return Images(self._picture, rows) if self.key else None
-        own = {name.rpartition("/")[2]: value for name, value in known.items() if name.startswith(f"videos/{self.key}/")}
-        fields = own | {
-            "video_key": self.key,
-            "episode_index": index,
-            "episode_chunk": index // self.info.get("chunks_size", 1000),
-        }
-        # Not str.format, which would follow attributes that the file names.
-        template = self.info.get("video_path") or "videos/{video_key}_episode_{episode_index:06d}.mp4"
-        name = re.sub(r"\{(\w+)(?::(0\dd))?\}", lambda match: format(fields[match[1]], match[2] or ""), template)
-        frames = np.round((times_s + own.get("from_timestamp", 0)) * self.info["fps"]).astype(int)
-        return Images(self.video(path), frames) if (path := inside(self.root, name)).is_file() else None
+
+def other_fields(arrays: dict[str, NDArray[Any]], features: dict[str, Any], state: State) -> dict[str, Field]:
+    """Whatever is not a pose or a width, down to the spare columns of a feature that holds one."""
+    fields = {}
+    for key, values in arrays.items():
+        names = names_in(features.get(key, {}))
+        spare = [place for place in range(values[0].size) if (key, place) not in state.used]
+        names = names if len(names) == values[0].size else []
+        if len(spare) == values[0].size or key == ACTION:
+            fields[key] = Field(values, tuple(names) or None)
+        elif spare:
+            rest = values.reshape(len(values), -1)[:, spare]
+            fields[REST_OF_STATE if key == STATE else key] = Field(
+                rest, tuple(names[place] for place in spare) if names else None
+            )
+    return fields
+
+
+def success_of(values: NDArray[Any]) -> bool | None:
+    known = values[~np.isnan(values)]
+    return bool(known.any()) if known.size else None
+
+
+def with_sidecar(episodes: list[Episode], sidecar: Label, has_success: bool) -> list[Episode]:
+    """It supplies only what the set has no place for, and only while the episodes are still those that it describes."""
+    if len(sidecar.episodes) != len(episodes):
+        return episodes
+    return [
+        replace(
+            episode,
+            width_m=None
+            if not own.has_width and np.allclose(episode.width_at(episode.times_s), OPEN_WIDTH_M)
+            else episode.width_m,
+            success=episode.success if has_success else own.success,
+        )
+        for episode, own in zip(episodes, sidecar.episodes, strict=True)
+    ]
 
 
 def read(path: Path, reading: Reading) -> Recording:
     is_early = not (path / "meta/info.json").exists()
-    info = json_in(path / ("meta_data" if is_early else "meta") / "info.json")
+    info = msgspec.json.decode(meta_file(path, "meta_data/info.json" if is_early else "meta/info.json"))
     version = "of May 2024" if is_early else str(info["codebase_version"])
     if not version.startswith(("of", "v2", "v3")):
         raise UserError(f"is LeRobot {version}, and this umilegs reads v2 and v3. Convert it, or upgrade umilegs")
-    files = sorted(path.glob("train/*.arrow" if is_early else "data/**/*.parquet"))
-    table, file_rows = frames_in(files, path)
-    if len(table) < info.get("total_frames", 0):
-        raise UserError(
-            f"has {len(table):,} of its {info['total_frames']:,} frames. Check that the whole data set was downloaded"
-        )
-    label = Label.parse(json_in(path / LABEL)) if (path / LABEL).exists() else None
-    state, present, notes = numbers(table, STATE), set(table.column_names), []
-    columns = [column(name) for name in reading.columns or state_names(info)]
-    is_bare = state.shape[1] == len(UMI_STATE) and not names_a_position(columns)
-    is_umi = set(TAKE_ENDS) <= present or "umi" in re.findall("[a-z]+", str(info.get("robot_type")).lower())
-    is_umi |= is_bare and "gripper_width" in present
-    if is_umi and is_bare:
-        columns = [column(name) for name in UMI_STATE]
-    if len(columns) != state.shape[1] or not names_a_position(columns):
-        raise UserError(
-            f"does not say which of the {state.shape[1]} values of {STATE} are the tool's pose. "
-            f"Name each, as in --columns {' '.join(UMI_STATE)}"
-        )
-    found = by_role(columns, reading)
-    values = {role: state[:, i].astype(float) for role, i in found.items()}
-    named = {role: columns[i] for role, i in found.items()}
-    pos_w, turn_w, width_m, assumed = poses(values, named, reading)
-    notes += [] if is_umi else assumed
-    if width_m is None and "gripper_width" in present:
-        width_m = numbers(table, "gripper_width")[:, 0].astype(float)
+    require_episodes(info.get("total_episodes", 0))
+    features = info.get("features", {})
+    table = FrameTable(path, sorted(path.glob("train/*.arrow" if is_early else "data/**/*.parquet")), {STATE, ACTION})
+    if table.rows < max(info.get("total_frames", 0), 1):
+        stated = f"{table.rows:,} of its {info.get('total_frames', 0):,} frames"
+        raise UserError(f"has {stated}. Check that the whole data set was downloaded")
+    arrays = dict(table.arrays)
+    indices = {name: arrays.pop(name).ravel() for name in INDICES + EARLY_INDICES if name in arrays}
+    order = np.argsort(indices["episode_index"], kind="stable")
+    numbers, starts = np.unique(indices["episode_index"][order], return_index=True)
+    require_episodes(len(numbers))
+    tasks, known = catalogue(path)
+    if empty := set(known) - set(numbers.tolist()):
+        raise UserError(f"episode {min(empty)} is empty. Remove it, or download the whole data set")
 
-    stamps_s, slowness = numbers(table, "timestamp")[:, 0].astype(float), 1.0
-    if is_umi and not label and info["fps"] == MISLABELLED_HZ and not reading.rate:
+    label = StateLabel.parse(stored) if (stored := own_entry(features, STATE)) else None
+    sidecar = Label.parse(msgspec.json.decode(meta_file(path, SIDECAR))) if (path / SIDECAR).exists() else None
+    ours = label or sidecar
+    # LeRobot's own converter for UMI's zarr adds these columns, and leaves the state's values unnamed.
+    is_from_umis_zarr = not ours and is_bare(arrays, features) and set(TAKE_ENDS) <= set(arrays)
+    is_umi = is_from_umis_zarr or "umi" in re.findall("[a-z]+", str(info.get("robot_type")).lower())
+    if is_umi and not (is_from_umis_zarr or reading.columns) and is_bare(arrays, features):
+        reading = replace(reading, columns=UMI_STATE)  # The order is UMI's, but converters differ in the kind of angles
+    is_ours = own_entry(features, ACTION).get("convention") == NEXT_STATE and {ACTION, STATE} <= set(arrays)
+    if is_ours and np.array_equal(arrays[ACTION], arrays[STATE][next_rows(indices["episode_index"])]):
+        del arrays[ACTION]  # It holds nothing new, and is made afresh after any edit
+    success = next((arrays.pop(name).reshape(table.rows, -1) for name in SUCCESS if name in arrays), None)
+    take_ends = {key: arrays.pop(key) for key in list(arrays) if key.endswith(TAKE_ENDS) and arrays[key].shape[1:] == (6,)}
+    state = state_in(arrays, features, reading, list(label.arms) if label else [], bool(ours) or is_from_umis_zarr)
+    fields, notes = other_fields(arrays, features, state), list(dict.fromkeys(state.notes))
+    if is_from_umis_zarr:
+        fields.pop(WIDTH, None)  # A copy of the state's last value
+
+    stamps_s, slowness = stamps_on_grid(indices["timestamp"].astype(float), info["fps"]), 1.0
+    if is_from_umis_zarr and info["fps"] == MISLABELLED_HZ and not reading.rate:
         slowness = UMI_HZ / MISLABELLED_HZ
         notes.append(
             f"LeRobot labels UMI's {UMI_HZ} Hz data as 10 Hz, so {UMI_HZ} is assumed. Pass --rate 10 if the label is right."
         )
-    on_grid = np.round(stamps_s * info["fps"]) / info["fps"]  # Stamps are float32, which is coarse late in a long episode
-    stamps_s = np.where(abs(on_grid - stamps_s) < 1e-6 + 2e-7 * abs(stamps_s), on_grid, stamps_s)
-    (tasks, known), cameras = catalogue(path), Cameras(path, info, files, file_rows)
-    notes += [f"Of {len(cameras.keys)} cameras, only {cameras.key} is read."] * (len(cameras.keys) > 1)
-    extra = {name: numbers(table, name) for name in present & {"episode_index", "task_index", *TAKE_ENDS, *SUCCESS}}
-    order = np.argsort(extra["episode_index"][:, 0], kind="stable")
-    indices, starts = np.unique(extra["episode_index"][order, 0], return_index=True)
-    if empty := set(known) - set(indices.tolist()):
-        raise UserError(f"episode {min(empty)} is empty. Remove it, or download the whole data set")
+    if success is not None and (success[next_rows(indices["episode_index"])] > success).any():
+        fields[SUCCESS_BY_FRAME] = Field(success[:, 0])
 
-    episodes = []
-    for index, rows in zip(indices.tolist(), np.split(order, starts[1:]), strict=True):
-        with blaming(f"episode {index}"):
-            labels = {
-                "images": cameras.images(index, known.get(index, {}), rows, np.nan_to_num(stamps_s[rows])),
-                "task": (tasks.get(extra["task_index"][rows[0], 0]) or None) if "task_index" in extra else None,
-                "success": next((bool(extra[name][rows].any()) for name in SUCCESS if name in extra), None),
-                "take_ends": as_take_ends(*(extra[name][rows[0]] for name in TAKE_ENDS)) if set(TAKE_ENDS) <= present else None,
-            }
-            widths_m = None if width_m is None else width_m[rows]
-            episodes.append(as_episode(stamps_s[rows] / slowness, pos_w[rows], turn_w[rows], widths_m, **labels))
-    if label and len(label.episodes) == len(episodes):  # LeRobot's own tools may have added or removed some since
-        episodes = label.applied(episodes)
-    return Recording(f"LeRobot {version}", episodes, notes, label.forward if label else "y" if is_umi else "x")
+    cameras, episodes = Cameras(path, info, table), []
+    for number, rows in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
+        with blaming(f"episode {number}"):
+            tracks = {}
+            for arm, track in state.tracks.items():
+                ends = [take_ends[key][rows[0]] for key in take_end_keys(arm, not tracks) if key in take_ends]
+                tracks[arm] = track.rows(rows, as_take_ends(*ends) if len(ends) == 2 else None)
+            arm = next(iter(tracks))
+            pos_w, turn_w, width_m, own_take_ends = tracks.pop(arm)
+            streams, flaws = cameras.of_episode(number, known.get(number, {}), rows, np.nan_to_num(stamps_s[rows]))
+            labels = camera_labels(streams, arm if tracks else None, label and label.camera)
+            labels |= task_labels(list(map(tasks.get, indices["task_index"][rows].tolist())) if "task_index" in indices else [])
+            labels |= {"take_ends": own_take_ends, "arm": arm or None, "flaws": (*state.flaws, *flaws)}
+            labels["success"] = None if success is None else success_of(success[rows])
+            labels["fields"] = {name: Field(values[rows], names) for name, (values, names) in fields.items()}
+            episodes.append(as_episode(stamps_s[rows] / slowness, pos_w, turn_w, width_m, other_arms=tracks, **labels))
+    if sidecar and not label:
+        episodes = with_sidecar(episodes, sidecar, success is not None)
+    ignored = [key for key in table.irregular if key not in cameras.video_keys] + cameras.ignored
+    ignored += [key for key in take_ends if not any(key in take_end_keys(arm, not n) for n, arm in enumerate(state.tracks))]
+    forward = ours.forward if ours else "y" if is_umi else "x"
+    return Recording(f"LeRobot {version}", episodes, notes + cameras.notes, forward, ignored=ignored)

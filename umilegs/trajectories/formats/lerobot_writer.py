@@ -1,24 +1,39 @@
-"""Write a LeRobot v3 data set, with the features that LeRobot gives UMI data."""
+"""Write a LeRobot v3 data set that LeRobot trains on and edits as if it were its own."""
 
+import io
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+import PIL.Image
 import pyarrow as arrow
 import pyarrow.parquet as parquet
+from numpy.typing import NDArray
 
-from umilegs.trajectories.episode import Image
-from umilegs.trajectories.formats.lerobot import LABEL, STATE, SUCCESS, TAKE_ENDS, UMI_STATE
-from umilegs.trajectories.recording import Label, Recording, umi_poses, umi_take_ends
+from umilegs.trajectories.episode import Episode, Field
+from umilegs.trajectories.formats.lerobot import INDICES, NEXT_STATE, SUCCESS, StateLabel, next_rows, take_end_keys
+from umilegs.trajectories.formats.lerobot_cameras import CAMERA_PREFIX, LONE_CAMERA
+from umilegs.trajectories.formats.lerobot_state import STATE, UMI_STATE, WIDTH
+from umilegs.trajectories.recording import Recording, umi_take_ends
+from umilegs.trajectories.storing import ACTION, arms_of, distinct_name, state_of, widths_or_nan
 
-CAMERA = "observation.image"
 FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 FILES_PER_CHUNK, FRAMES_PER_VIDEO = 1000, 6000
-SAMPLED_EVERY = 50
+MAX_GROUP_BYTES, MAX_GROUP_ROWS = 2**25, 2**17
+QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+SAMPLED_FRAMES, SAMPLED_PIXELS = 8, 64  # Of each episode and of each of those frames, for the statistics
+# Nothing is quantised or subsampled, so only the rounding to YUV is lost. LeRobot cannot re-encode H.264 in RGB.
+ENCODING = {"codec": "h264", "pix_fmt": "yuv444p", "g": 4, "crf": 0, "preset": "ultrafast"}
+OUR_ACTION = {
+    "convention": NEXT_STATE,
+    "description": f"The next frame's {STATE}: absolute position, rotation vector and width. An episode's last frame repeats.",
+}
+THEIR_ACTION = {"convention": "source", "description": "As the source recorded it, in its own units and frame."}
 # LeRobot reads the task texts as a pandas index.
 PANDAS_TASKS = {
     "index_columns": ["task"],
@@ -35,99 +50,232 @@ def made(path: Path) -> Path:
     return path
 
 
-def statistics(rows: np.ndarray) -> dict[str, Any]:
+def statistics(rows: NDArray[Any], frames: int) -> dict[str, Any]:
+    """Over the first axis, of the values that are known. A column with none gets zeros."""
     rows = rows.astype(float)
-    return {name: getattr(rows, name)(0).tolist() for name in ("min", "max", "mean", "std")} | {"count": [len(rows)]}
+    rows = np.where(np.isfinite(rows).any(0), rows, 0)
+    if not np.isfinite(rows).all():
+        rows = np.where(np.isfinite(rows), rows, np.nan)
+        return summary(np.nanquantile(rows, (0, 1, *QUANTILES.values()), axis=0), np.nanmean(rows, 0), np.nanstd(rows, 0), frames)
+    return summary(np.quantile(rows, (0, 1, *QUANTILES.values()), axis=0), rows.mean(0), rows.std(0), frames)
 
 
-def write_video(path: Path, pictures: Iterator[Image], rate_hz: float) -> list[Image]:
-    """Lossless. Returns a sample of the pixels."""
-    import av
-
-    sample = []
-    with av.open(str(path), "w", format="mp4") as container:
-        stream: Any = container.add_stream(
-            "libx264rgb", Fraction(rate_hz).limit_denominator(1001), {"qp": "0", "preset": "ultrafast"}
-        )
-        stream.codec_context.pix_fmt, stream.codec_context.gop_size = "rgb24", 4
-        for number, picture in enumerate(pictures):
-            if number == 0:
-                stream.codec_context.height, stream.codec_context.width = picture.shape[:2]
-            if number % SAMPLED_EVERY == 0:
-                sample.append(picture[::8, ::8].reshape(-1, 3).copy())
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
-        container.mux(stream.encode())
-    return sample
+def summary(quantiles: NDArray[Any], mean: NDArray[Any], std: NDArray[Any], frames: int) -> dict[str, Any]:
+    named = dict(zip(("min", "max", *QUANTILES), quantiles.tolist(), strict=True))
+    return named | {"mean": mean.tolist(), "std": std.tolist(), "count": [frames]}
 
 
-def write_videos(recording: Recording, root: Path, rate_hz: float) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """The camera's feature, its statistics, and where each episode's pictures are."""
-    lengths = np.array([len(episode.times_s) for episode in recording.episodes])
-    starts = np.cumsum(lengths) - lengths
-    _, firsts, videos = np.unique(starts // FRAMES_PER_VIDEO, return_index=True, return_inverse=True)
-    pictures, sample = recording.pictures(), []
-    for video in range(len(firsts)):
-        name = FILE.format(chunk_index=video // FILES_PER_CHUNK, file_index=video % FILES_PER_CHUNK)
-        own = itertools.islice(pictures, int(lengths[videos == video].sum()))
-        sample += write_video(made(root / f"videos/{CAMERA}/{name}.mp4"), own, rate_hz)
-    offsets = starts - starts[firsts][videos]
-    places: dict[str, Any] = {"chunk_index": videos // FILES_PER_CHUNK, "file_index": videos % FILES_PER_CHUNK}
-    places |= {"from_timestamp": offsets / rate_hz, "to_timestamp": (offsets + lengths) / rate_hz}
-    shape = next(recording.pictures()).shape
-    video_info = {"height": shape[0], "width": shape[1], "channels": 3, "codec": "h264", "pix_fmt": "gbrp", "fps": rate_hz}
-    feature: dict[str, Any] = {"dtype": "video", "shape": shape, "names": ["height", "width", "channels"]}
-    feature["info"] = {f"video.{key}": value for key, value in video_info.items()} | {
-        "video.is_depth_map": False,
-        "has_audio": False,
-    }
+def as_lists(values: NDArray[Any]) -> arrow.Array:
+    """LeRobot stores one value as it is, a row in a list of fixed size, and a grid in nested lists."""
+    nested = arrow.array(values.ravel())
+    if values[0].size > 1 and values.ndim == 2:
+        return arrow.FixedSizeListArray.from_arrays(nested, values.shape[1])
+    for size in values.shape[:0:-1] if values.ndim > 2 else ():
+        nested = arrow.ListArray.from_arrays(np.arange(0, len(nested) + 1, size), nested)
+    return nested
+
+
+def as_tiff(depth: NDArray[Any]) -> dict[str, Any]:
+    plane = depth.reshape(depth.shape[:2])
+    PIL.Image.fromarray(plane if plane.dtype == np.uint16 else plane.astype(np.float32)).save(content := io.BytesIO(), "TIFF")
+    return {"bytes": content.getvalue(), "path": None}
+
+
+def is_depth_map(name: str, first: NDArray[Any]) -> bool:
     return (
-        feature,
-        statistics(np.concatenate(sample)[..., None, None] / 255),
-        {f"videos/{CAMERA}/{k}": v for k, v in places.items()},
+        "depth" in name.lower()
+        and first.ndim > 1
+        and first.shape[2:] in ((), (1,))
+        and first.dtype.name in ("uint16", "float16", "float32")
     )
 
 
+def state_columns(episodes: list[Episode]) -> dict[str, Field]:
+    """An arm's widths are in the state only if every episode has them, since a policy would learn from the gaps."""
+    arms, parts, names, others = list(arms_of(episodes[0])), [], [], {}
+    for arm in arms:
+        own, prefix = [arms_of(episode)[arm] for episode in episodes], f"{arm}." * (len(arms) > 1)
+        with_width = [episode.width_m is not None for episode in own]
+        parts.append(np.concatenate([state_of(episode, all(with_width)) for episode in own], dtype=np.float32))
+        names += [prefix + name for name in UMI_STATE[: parts[-1].shape[1]]]
+        if any(with_width) and not all(with_width):
+            others[prefix + WIDTH] = Field(np.concatenate(list(map(widths_or_nan, own)), dtype=np.float32))
+        take_ends = np.array(list(map(umi_take_ends, own)), np.float32).repeat([len(e.times_s) for e in own], 0)
+        for end, key in enumerate(take_end_keys(arm, arm == arms[0])):
+            others[key] = Field(take_ends[:, end], tuple(UMI_STATE[:6]))
+    return {STATE: Field(np.hstack(parts), tuple(names))} | others
+
+
+def texts_of(episode: Episode) -> list[str]:
+    """Of each frame."""
+    return [episode.task or ""] * len(episode.times_s) if episode.frame_tasks is None else [t or "" for t in episode.frame_tasks]
+
+
+@dataclass
+class Writer:
+    recording: Recording
+    root: Path
+    rate_hz: float
+    features: dict[str, dict[str, Any]] = field(default_factory=dict)
+    columns: dict[str, NDArray[Any]] = field(default_factory=dict)
+    streams: dict[str, Iterator[Any]] = field(default_factory=dict)
+    """The rows of the columns that are too large to hold."""
+    samples: dict[str, list[NDArray[Any]]] = field(default_factory=dict)
+    """What each episode's statistics are taken from."""
+    listed: dict[str, Any] = field(default_factory=dict)
+    """Columns of the table of episodes."""
+
+    def __post_init__(self) -> None:
+        self.lengths = np.array([len(episode.times_s) for episode in self.recording.episodes])
+        self.ends = np.cumsum(self.lengths)
+        self.taken = {*INDICES, *SUCCESS, WIDTH, "task"}
+
+    def add_column(self, key: str, values: NDArray[Any], names: tuple[str, ...] | None = None) -> None:
+        values = values.astype(np.float32) if values.dtype == np.float16 else values
+        is_text = values.dtype.kind == "U"
+        shape = values.shape[1:] if values[0].size > 1 else (1,)
+        self.features[key] = {"dtype": "string" if is_text else values.dtype.name, "shape": shape, "names": names}
+        self.columns[key] = values.reshape(len(values), *shape)
+        self.taken.add(key)
+        if not is_text:
+            self.samples[key] = np.split(self.columns[key], self.ends[:-1])
+
+    def sampled(self, key: str, name: str, sample_of: Any) -> Iterator[NDArray[Any]]:
+        """Each frame of a stream in turn. A few of each episode's are sampled on the way."""
+        frames, self.samples[key] = self.recording.pictures(name), []
+        for length in self.lengths.tolist():
+            own = []
+            for number, frame in enumerate(itertools.islice(frames, length)):
+                own += [sample_of(frame)] if number % max(length // SAMPLED_FRAMES, 1) == 0 else []
+                if number == length - 1:
+                    self.samples[key].append(np.concatenate(own))
+                yield frame
+
+    def add_stream(self, name: str) -> None:
+        images = self.recording.episodes[0].all_images[name]
+        first = images[0]
+        pixels = np.linspace(0, first.shape[0] * first.shape[1] - 1, SAMPLED_PIXELS).astype(int) if first.ndim > 1 else None
+        as_camera = LONE_CAMERA if name == "camera" else name if name.startswith("observation.") else CAMERA_PREFIX + name
+        axes = ["height", "width", "channels"]
+        if images.is_colour:
+            key = distinct_name(as_camera, self.taken)
+            about = ENCODING | {"height": first.shape[0], "width": first.shape[1], "channels": 3, "fps": self.rate_hz}
+            info = {f"video.{part}": value for part, value in about.items()} | {"is_depth_map": False, "has_audio": False}
+            self.features[key] = {"dtype": "video", "shape": first.shape, "names": axes, "info": info}
+            self.write_videos(key, self.sampled(key, name, lambda frame: frame.reshape(-1, 3, 1, 1)[pixels] / np.float32(255)))
+        elif is_depth_map(name, first):
+            key = distinct_name(as_camera, self.taken)
+            self.features[key] = {"dtype": "image", "shape": (*first.shape[:2], 1), "names": axes, "info": {"is_depth_map": True}}
+            self.streams[key] = self.sampled(key, name, lambda frame: frame.reshape(-1, 1, 1, 1)[pixels])
+        else:
+            key = distinct_name(name.replace("image", "grid"), self.taken)  # LeRobot takes any key with that word for a picture's
+            self.features[key] = {"dtype": first.dtype.name.replace("float16", "float32"), "shape": first.shape, "names": None}
+            self.streams[key] = self.sampled(key, name, lambda frame: frame.reshape(-1, frame.shape[-1])[:SAMPLED_PIXELS].copy())
+
+    def write_videos(self, key: str, pictures: Iterator[NDArray[Any]]) -> None:
+        starts = self.ends - self.lengths
+        _, firsts, videos = np.unique(starts // FRAMES_PER_VIDEO, return_index=True, return_inverse=True)
+        for video in range(len(firsts)):
+            name = FILE.format(chunk_index=video // FILES_PER_CHUNK, file_index=video % FILES_PER_CHUNK)
+            self.write_video(made(self.root / f"videos/{key}/{name}.mp4"), key, pictures, self.lengths[videos == video].tolist())
+        offsets = starts - starts[firsts][videos]
+        places: dict[str, Any] = {"chunk_index": videos // FILES_PER_CHUNK, "file_index": videos % FILES_PER_CHUNK}
+        places |= {"from_timestamp": offsets / self.rate_hz, "to_timestamp": (offsets + self.lengths) / self.rate_hz}
+        self.listed |= {f"videos/{key}/{name}": values for name, values in places.items()}
+
+    def write_video(self, path: Path, key: str, pictures: Iterator[NDArray[Any]], lengths: list[int]) -> None:
+        """Each episode starts on a key frame, so LeRobot cuts it out without encoding it again."""
+        import av
+
+        height, width, _ = self.features[key]["shape"]
+        options = {name: str(ENCODING[name]) for name in ("g", "crf", "preset")} | {"forced-idr": "1"}
+        with av.open(str(path), "w", format="mp4") as container:
+            rate = Fraction(self.rate_hz).limit_denominator(1001)
+            stream: Any = container.add_stream("libx264", rate, options, width=width, height=height, pix_fmt=ENCODING["pix_fmt"])
+            for length in lengths:
+                for number, picture in enumerate(itertools.islice(pictures, length)):
+                    frame = av.VideoFrame.from_ndarray(picture, format="rgb24").reformat(format=str(ENCODING["pix_fmt"]))
+                    frame.pict_type = av.video.frame.PictureType.I if number == 0 else av.video.frame.PictureType.NONE
+                    container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+
+    def stream_column(self, key: str, rows: int) -> arrow.Array:
+        frames = list(itertools.islice(self.streams[key], rows))
+        if self.features[key]["dtype"] == "image":
+            return arrow.array(list(map(as_tiff, frames)), arrow.struct({"bytes": arrow.binary(), "path": arrow.string()}))
+        return as_lists(np.array(frames, self.features[key]["dtype"]))
+
+    def write_frames(self, path: Path) -> None:
+        row_bytes = sum(8 * int(np.prod(self.features[key]["shape"])) for key in (*self.columns, *self.streams))
+        step = min(max(MAX_GROUP_BYTES // row_bytes, 1), MAX_GROUP_ROWS)
+        groups = (
+            arrow.table(
+                {key: as_lists(values[start : start + step]) for key, values in self.columns.items()}
+                | {key: self.stream_column(key, step) for key in self.streams}
+            )
+            for start in range(0, self.ends[-1], step)
+        )
+        first = next(groups)
+        with parquet.ParquetWriter(path, first.schema) as file:
+            for group in itertools.chain([first], groups):
+                file.write_table(group)
+
+    def statistics(self) -> dict[str, Any]:
+        """Of the whole set. Each episode's go into `listed`, from which LeRobot works out those of a part."""
+        for key, samples in self.samples.items():
+            own = list(map(statistics, samples, self.lengths.tolist(), strict=True))
+            self.listed |= {f"stats/{key}/{name}": [each[name] for each in own] for name in own[0]}
+        return {key: statistics(np.concatenate(samples), int(self.ends[-1])) for key, samples in self.samples.items()}
+
+
 def write(recording: Recording, path: Path, rate_hz: float) -> None:
-    episodes = recording.episodes
-    lengths = np.array([len(episode.times_s) for episode in episodes])
-    ends = np.cumsum(lengths)
-    frame_index = np.concatenate([np.arange(length) for length in lengths])
-    tasks = {task: index for index, task in enumerate(dict.fromkeys(episode.task or "" for episode in episodes))}
-    take_ends = np.array([umi_take_ends(episode) for episode in episodes], np.float32)
-    columns = {
-        STATE: np.concatenate([np.c_[umi_poses(e), e.width_at(e.times_s)] for e in episodes], dtype=np.float32),
-        **{name: take_ends[:, end].repeat(lengths, 0) for end, name in enumerate(TAKE_ENDS)},
-        "timestamp": (frame_index / rate_hz).astype(np.float32),
-        "frame_index": frame_index,
-        "episode_index": np.arange(len(episodes)).repeat(lengths),
-        "index": np.arange(ends[-1]),
-        "task_index": np.repeat([tasks[episode.task or ""] for episode in episodes], lengths),
-    }
-    if all(episode.success is not None for episode in episodes):
-        columns[SUCCESS[0]] = np.repeat([bool(episode.success) for episode in episodes], lengths)
-    names = {STATE: UMI_STATE} | dict.fromkeys(TAKE_ENDS, UMI_STATE[:6])
-    features = {k: {"dtype": v.dtype.name, "shape": v.shape[1:] or [1], "names": names.get(k)} for k, v in columns.items()}
-    stats = {name: statistics(values.reshape(len(values), -1)) for name, values in columns.items()}
-    listed = {
+    episodes, first, writer = recording.episodes, recording.episodes[0], Writer(recording, path, rate_hz)
+    lengths, ends = writer.lengths, writer.ends
+    episode_index = np.arange(len(episodes)).repeat(lengths)
+    for key, (values, names) in state_columns(episodes).items():
+        writer.add_column(key, values, names)
+    arms = tuple(arms_of(first)) if first.other_arms else ()
+    label = StateLabel(forward=recording.forward, arms=arms, camera=first.images and first.images.name)
+    writer.features[STATE]["info"] = {"umilegs": label}
+    for name, (_, names) in first.fields.items():
+        values = np.concatenate([episode.fields[name].values for episode in episodes])
+        values = values.astype(np.float32) if name == ACTION else values
+        writer.add_column(distinct_name(name.replace("image", "grid"), writer.taken), values, names)
+    if ACTION in first.fields:
+        recording.notes.append("`action` is the source's own. Pass --replace-action for the next frame's pose and width instead.")
+    else:
+        writer.add_column(ACTION, writer.columns[STATE][next_rows(episode_index)], writer.features[STATE]["names"])
+    writer.features[ACTION]["info"] = {"umilegs": THEIR_ACTION if ACTION in first.fields else OUR_ACTION}
+    successes = np.array([episode.success for episode in episodes], np.float32).repeat(lengths)
+    if not np.isnan(successes).all():
+        writer.add_column(*((SUCCESS[1], successes) if np.isnan(successes).any() else (SUCCESS[0], successes.astype(bool))))
+
+    texts = list(map(texts_of, episodes))
+    tasks = {task: index for index, task in enumerate(dict.fromkeys(itertools.chain(*texts)))}
+    frame_index = np.arange(ends[-1]) - (ends - lengths)[episode_index]
+    task_index = np.fromiter(map(tasks.__getitem__, itertools.chain(*texts)), np.int64)
+    indices = ((frame_index / rate_hz).astype(np.float32), frame_index, episode_index, np.arange(ends[-1]), task_index)
+    for key, values in zip(INDICES, indices, strict=True):
+        writer.add_column(key, values)
+    writer.listed = {
         "episode_index": np.arange(len(episodes)),
-        "tasks": [[episode.task or ""] for episode in episodes],
+        "tasks": [list(dict.fromkeys(own)) for own in texts],
         "length": lengths,
         "dataset_from_index": ends - lengths,
         "dataset_to_index": ends,
         **{f"{part}/{kind}_index": 0 * lengths for part in ("data", "meta/episodes") for kind in ("chunk", "file")},
     }
-    if recording.has_pictures:
-        features[CAMERA], stats[CAMERA], places = write_videos(recording, path, rate_hz)
-        listed |= places
+    for name in first.all_images:
+        writer.add_stream(name)
 
-    first = FILE.format(chunk_index=0, file_index=0)
-    arrays = {k: arrow.FixedSizeListArray.from_arrays(v.ravel(), v.shape[1]) if v.ndim > 1 else v for k, v in columns.items()}
-    parquet.write_table(arrow.table(arrays), made(path / f"data/{first}.parquet"))
-    parquet.write_table(arrow.table(listed), made(path / f"meta/episodes/{first}.parquet"))
-    task_table = arrow.table(
-        {"task_index": list(tasks.values()), "task": list(tasks)}, metadata={"pandas": msgspec.json.encode(PANDAS_TASKS)}
+    first_file = FILE.format(chunk_index=0, file_index=0)
+    writer.write_frames(made(path / f"data/{first_file}.parquet"))
+    stats = writer.statistics()
+    parquet.write_table(arrow.table(writer.listed), made(path / f"meta/episodes/{first_file}.parquet"))
+    pandas = {"pandas": msgspec.json.encode(PANDAS_TASKS)}
+    parquet.write_table(
+        arrow.table({"task_index": list(tasks.values()), "task": list(tasks)}, metadata=pandas), path / "meta/tasks.parquet"
     )
-    parquet.write_table(task_table, path / "meta/tasks.parquet")
     info = {
         "codebase_version": "v3.0",
         "robot_type": "umi",
@@ -137,15 +285,11 @@ def write(recording: Recording, path: Path, rate_hz: float) -> None:
         "chunks_size": FILES_PER_CHUNK,
         "data_files_size_in_mb": 100,
         "video_files_size_in_mb": 500,
-        "fps": rate_hz,
+        "fps": int(rate_hz) if rate_hz == int(rate_hz) else rate_hz,
         "splits": {"train": f"0:{len(episodes)}"},
         "data_path": f"data/{FILE}.parquet",
-        "video_path": f"videos/{{video_key}}/{FILE}.mp4" if recording.has_pictures else None,
-        "features": features,
+        "video_path": f"videos/{{video_key}}/{FILE}.mp4" if (path / "videos").exists() else None,
+        "features": writer.features,
     }
-    for name, content in (
-        ("meta/info.json", info),
-        ("meta/stats.json", stats),
-        (LABEL, Label.of(episodes, rate_hz, recording.forward)),
-    ):
+    for name, content in (("meta/info.json", info), ("meta/stats.json", stats)):
         (path / name).write_bytes(msgspec.json.format(msgspec.json.encode(content)))

@@ -1,14 +1,9 @@
-"""UMI's replay buffer: zarr format 2, as a zip or a folder.
+"""UMI's replay buffer and its kin (iPhUMI, two arms, tactile): a zarr, as a zip or a folder."""
 
-Chunks are read here because the `zarr` package runs whatever codec a file names, and one of those is pickle.
-"""
-
-import contextlib
-import functools
 import itertools
 import math
-import zipfile
-from collections.abc import Callable, Iterable, Iterator
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,181 +13,209 @@ from numpy.typing import NDArray
 
 from umilegs.configs.reading import Reading
 from umilegs.errors import UserError
-from umilegs.trajectories.episode import Images
-from umilegs.trajectories.formats.archive import MOST_MEMBER_BYTES, Archive, Folder, members, require_within
+from umilegs.trajectories.episode import PICTURES, Episode, Field, Flaw, Floats, Images, Severity
+from umilegs.trajectories.formats.archive import members
+from umilegs.trajectories.formats.units import quaternions_of
+from umilegs.trajectories.formats.zarr_array import Array, array_names
+from umilegs.trajectories.labels import Label
+from umilegs.trajectories.picture_arrays import holds_colour_pictures, rgb_reader
 from umilegs.trajectories.recording import (
+    MAX_FIELD_VALUES,
     UMI_HZ,
-    Label,
     Recording,
+    Track,
     as_episode,
     as_take_ends,
     blaming,
     floats,
+    require_episodes,
     require_frames,
-    umi_poses,
-    umi_take_ends,
 )
+from umilegs.trajectories.streams import camera_labels, in_usual_order
 
-JPEG_XL = "imagecodecs_jpegxl"
-BOUNDED_CODECS = ("blosc", "zstd", "lz4")  # These decode into a buffer of our size, so a small file cannot fill the memory
-CHUNK_ROWS = 4096
-TAKE_END_ARRAYS = ("robot0_demo_start_pose", "robot0_demo_end_pose")
+TAKE_END_ARRAYS = ("demo_start_pose", "demo_end_pose")
+IPHUMI_HZ = 60
+MAX_STEP_TO_FILL = 0.005  # Metres or radians. If the rows around an absent chunk are this near its fill value, zarr left it out
 
 
-class Array:
-    def __init__(self, store: Folder | Archive, name: str) -> None:
-        if (description := store.read(f"{name}/.zarray")) is None:
-            raise UserError(f"has no array {name} in zarr format 2. Pass a UMI replay buffer, saved with zarr_format=2")
-        meta = msgspec.json.decode(description)
-        self.store, self.name, self.order, self.codec = store, name, meta["order"], meta["compressor"]
-        self.shape = tuple(meta["shape"])
-        self.chunks = tuple(meta["chunks"])
-        self.dtype = np.dtype(meta["dtype"])
-        self.fill = float(meta["fill_value"] or 0)
-        self.separator = meta.get("dimension_separator") or "."
-        codec = self.codec and self.codec["id"]
-        if meta["filters"] or codec not in (None, JPEG_XL, *BOUNDED_CODECS) or self.dtype.kind not in "fiu":
-            raise UserError(
-                f"stores {name} as {self.dtype} with codec {codec} or filters. Save plain numbers, with Blosc or no codec"
-            )
-        require_frames(self.shape[0])
-        self.band = functools.lru_cache(1)(self._band)
-        for what, shape in (("chunks", self.chunks), ("rows", self.shape[1:])):
-            require_within(math.prod(shape) * self.dtype.itemsize, MOST_MEMBER_BYTES, f"has in {name} {what} of")
+@dataclass
+class Buffer:
+    """Hands out each array once, and remembers what is wrong with those that it has."""
 
-    def chunk(self, index: tuple[int, ...]) -> NDArray[Any]:
-        key = f"{self.name}/{self.separator.join(map(str, index))}"
-        if (content := self.store.read(key)) is None:
-            # Zarr leaves out a chunk that holds only the fill value. For a position, that is a lost file.
-            if self.name.endswith(("eef_pos", "episode_ends", "rgb")):
-                raise UserError(f"lacks the chunk {key}, so it is cut short. Copy it again")
-            return np.full(self.chunks, self.fill, self.dtype)
-        if self.codec is None:
-            return np.frombuffer(content, self.dtype).reshape(self.chunks, order=self.order)
+    path: Path
+    arrays: dict[str, Array]
+    frames: int
+    notes: list[str] = field(default_factory=list)
+    lost: list[tuple[Flaw, NDArray[np.bool]]] = field(default_factory=list)
+    """Each flaw, and the rows that have it."""
+
+    def note_lost(self, name: str, rows: NDArray[np.bool], severity: Severity, kind: str = "lost chunk") -> None:
+        remedy = "Copy it again" if severity == "error" else "It is read as the fill value, which zarr may leave out"
+        if rows.any():
+            self.lost.append((Flaw(kind, severity, None, f"lacks a chunk of {name}. {remedy}"), rows))
+
+    def flaws(self, rows: slice) -> tuple[Flaw, ...]:
+        return tuple(flaw._replace(frame=int(lost[rows].argmax())) for flaw, lost in self.lost if lost[rows].any())
+
+    def numbers(self, name: str, columns: int) -> Floats:
+        """What the robot follows, of shape (frames, columns)."""
+        array, shape = self.arrays.pop(name), (self.frames, columns)
+        if (*array.shape, 1)[: max(2, len(array.shape))] != shape:
+            raise UserError(f"has {name} of shape {array.shape}, where its episode_ends call for {shape}. Save it again")
+        values = floats(array.whole()).reshape(shape)
+        if array.lost_bands:
+            lost = array.lost_rows()
+            is_edge = lost[1:] != lost[:-1]
+            steps = abs(values[1:][is_edge] - values[:-1][is_edge])
+            self.note_lost(name, lost, "warning" if steps.size and steps.max() < MAX_STEP_TO_FILL else "error")
+        return values
+
+    def track(self, arm: str, reading: Reading, width_name: str | None) -> Track:
+        if f"{arm}_eef_pose" in self.arrays and f"{arm}_eef_pos" not in self.arrays:
+            pos_w, turn_w = np.hsplit(self.numbers(f"{arm}_eef_pose", 6), 2)
+        elif f"{arm}_eef_rot_axis_angle" in self.arrays:
+            pos_w, turn_w = self.numbers(f"{arm}_eef_pos", 3), self.numbers(f"{arm}_eef_rot_axis_angle", 3)
+        elif f"{arm}_eef_quat" in self.arrays:
+            if reading.quaternion is None:
+                raise UserError(f"does not say whether w is first or last in {arm}_eef_quat. Pass --quaternion wxyz or xyzw")
+            order = [reading.quaternion.index(part) for part in "wxyz"]
+            pos_w, turn_w = self.numbers(f"{arm}_eef_pos", 3), self.numbers(f"{arm}_eef_quat", 4)[:, order]
+        else:
+            raise UserError(f"has no readable array {arm}_eef_rot_axis_angle. Pass a UMI replay buffer, or copy it again")
+        if turn_w.shape[1] == 3 and (reading.angles or reading.angle_unit):
+            turn_w = quaternions_of(turn_w, reading, "rotvec", "rad")
+        width_name = width_name or f"{arm}_gripper_width"
+        return Track(pos_w, turn_w, self.numbers(width_name, 1)[:, 0] if width_name in self.arrays else None)
+
+    def take_ends(self, arm: str, starts: list[int]) -> list[Episode | None]:
+        names = [f"{arm}_{name}" for name in TAKE_END_ARRAYS]
+        if not all(name in self.arrays and self.arrays[name].shape == (self.frames, 6) for name in names):
+            return [None] * len(starts)
+        first, last = arrays = [self.arrays.pop(name) for name in names]
+        ends = [as_take_ends(first.row(start), last.row(start)) for start in starts]
+        for name, array in zip(names, arrays, strict=True):
+            if array.lost_bands:
+                self.note_lost(name, array.lost_rows(), "error")
+        return ends
+
+    def field(self, name: str) -> NDArray[Any]:
+        values = (array := self.arrays.pop(name)).whole()
+        if array.lost_bands:
+            self.note_lost(name, array.lost_rows(), "warning")
+        return values
+
+    def stream(self, name: str, rows: NDArray[np.integer]) -> Images:
+        """`rows` holds each frame's row in the array."""
+        array = self.arrays.pop(name)
+        is_colour = holds_colour_pictures(name, array.shape[1:], array.dtype)
+        self.note_lost(name, array.lost_rows()[rows], "error" if is_colour else "warning", PICTURES)
+
+        def stored(row: int) -> NDArray[Any]:
+            with blaming(f"{self.path}:"):
+                values = array.row(row)
+                if is_colour and row // array.chunks[0] in array.lost_bands:
+                    raise UserError(f"lacks the chunk of {name} that holds row {row}. Copy it again.")
+                return values
+
+        decode = rgb_reader(stored, name, array.shape, array.dtype, self.notes) if is_colour else stored
+        return Images(decode, rows, name, is_colour)
+
+    def other_arrays(self, meta: dict[str, Array]) -> tuple[dict[str, NDArray[Any]], list[Images]]:
+        """Those with a row for each frame: the small ones as they are, and the rest to be decoded when asked for."""
+        fields, streams = {}, []
+        for name, array in list(self.arrays.items()):
+            if (index := meta.pop(f"upsample_index_{name}", None)) and index.shape == (self.frames,):  # iPhUMI's slower cameras
+                streams.append(self.stream(name, index.whole().astype(int)))
+                for redundant in ("downsample_index", "episode_ends"):
+                    meta.pop(f"{redundant}_{name}", None)
+            elif array.shape[0] == self.frames and math.prod(array.shape[1:]) <= MAX_FIELD_VALUES:
+                fields[name] = self.field(name)
+            elif array.shape[0] == self.frames:
+                streams.append(self.stream(name, np.arange(self.frames)))
+            elif holds_colour_pictures(name, array.shape[1:], array.dtype):
+                message = f"is in a file with {array.shape[0]:,} pictures in {name} for {self.frames:,} rows. Save it again"
+                self.lost.append((Flaw(PICTURES, "error", None, message), np.ones(self.frames, bool)))
+        return fields, streams
+
+
+def opened(store: Any, group: str) -> tuple[dict[str, Array], dict[str, UserError]]:
+    """The arrays that can be read, and what is wrong with each of the others."""
+    arrays, refused = {}, {}
+    for name in array_names(store, group):
         try:
-            if self.codec["id"] == JPEG_XL:
-                import imagecodecs
+            arrays[name] = Array(store, f"{group}/{name}")
+        except UserError as problem:
+            refused[name] = problem
+        except IndexError, TypeError:
+            refused[name] = UserError(f"holds {name} as a single value, or as records")
+    for name, problem in refused.items():
+        if re.search("^episode_ends$|_eef_(pose?|rot_axis_angle|quat)$|_gripper_width$", name):
+            raise problem
+    return arrays, refused
 
-                return np.reshape(
-                    imagecodecs.jpegxl_decode(content, out=np.empty(self.chunks, self.dtype).squeeze(0)), self.chunks
-                )
-            import numcodecs
 
-            decoded = np.empty(math.prod(self.chunks), self.dtype)
-            numcodecs.get_codec({"id": self.codec["id"]}).decode(content, decoded)
-            return decoded.reshape(self.chunks, order=self.order)
-        except RuntimeError, ValueError:
-            raise UserError(f"has a damaged chunk {key}. Copy it again") from None
-
-    def _band(self, number: int) -> NDArray[Any]:
-        """The rows that share a chunk number."""
-        counts = [math.ceil(size / chunk) for size, chunk in zip(self.shape[1:], self.chunks[1:], strict=True)]
-        band = np.empty((self.chunks[0], *np.multiply(counts, self.chunks[1:]).astype(int)), self.dtype)
-        for index in itertools.product(*map(range, counts)):
-            place = (slice(i * size, (i + 1) * size) for i, size in zip(index, self.chunks[1:], strict=True))
-            band[:, *place] = self.chunk((number, *index))
-        return band[:, *map(slice, self.shape[1:])]
-
-    def row(self, number: int) -> NDArray[Any]:
-        return np.asarray(self.band(number // self.chunks[0])[number % self.chunks[0]])
-
-    def whole(self, shape: tuple[int, ...]) -> NDArray[Any]:
-        if self.shape not in (shape, (*shape, 1)):
-            raise UserError(f"has {self.name} of shape {self.shape}, where its episode_ends call for {shape}. Save it again")
-        bands = [self.band(number) for number in range(math.ceil(shape[0] / self.chunks[0]))]
-        return np.concatenate(bands or [np.empty(shape)])[: shape[0]].reshape(shape)
+def episode_ends(meta: dict[str, Array]) -> list[int]:
+    if (array := meta.pop("episode_ends", None)) is None:
+        raise UserError("has no array meta/episode_ends. Pass a UMI replay buffer")
+    require_episodes(math.prod(array.shape))
+    ends = array.whole().astype(int).ravel()
+    if array.lost_bands:
+        raise UserError("lacks a chunk of meta/episode_ends, so it is cut short. Copy it again")
+    require_frames(ends.max(initial=0))
+    if (empty := np.diff(ends, prepend=0) < 1).any():
+        raise UserError(f"episode {empty.argmax()} is empty. Remove it")
+    return list(ends.tolist())
 
 
 def read(path: Path, reading: Reading) -> Recording:
     store = members(path)
     root = store.folder_of("meta/episode_ends/") or ""
-
-    def optional(name: str) -> Array | None:
-        return Array(store, f"{root}data/{name}") if store.read(f"{root}data/{name}/.zarray") else None
-
-    ends_array = Array(store, f"{root}meta/episode_ends")
-    ends = ends_array.whole(ends_array.shape[:1]).astype(int).tolist()
-    frames = max(ends, default=0)
-    require_frames(frames)
-    pos_w, rotvec = (
-        floats(Array(store, f"{root}data/robot0_eef_{part}").whole((frames, 3))) for part in ("pos", "rot_axis_angle")
-    )
-    widths, camera, first, last = map(optional, ("robot0_gripper_width", "camera0_rgb", *TAKE_END_ARRAYS))
-    width_m = floats(widths.whole((frames,))) if widths else None
+    meta, refused_meta = opened(store, f"{root}meta")
+    if not (ends := episode_ends(meta)):
+        return Recording("UMI zarr", [])
+    arrays, refused = opened(store, f"{root}data")
+    buffer, starts = Buffer(path, arrays, ends[-1]), [0, *ends[:-1]]
     stored = msgspec.json.decode(store.read(f"{root}.zattrs") or b"{}").get("umilegs")
-    label = stored and Label.parse(stored)
-    notes = (
-        [] if label or reading.rate else [f"A UMI zarr stores no rate, so {UMI_HZ} Hz is assumed. Pass --rate if it is another."]
-    )
-    notes += ["Only the first gripper and camera are read."] * bool(optional("robot1_eef_pos") or optional("camera1_rgb"))
+    label = Label.parse(stored) if stored else None
 
-    def picture(row: int) -> NDArray[np.uint8]:
-        assert camera is not None
-        with blaming(f"{path}:"):
-            return camera.row(row)
+    arms = in_usual_order({match[1] for name in arrays if (match := re.fullmatch("(.+)_eef_pose?", name))})
+    if not arms:
+        raise UserError(f"has no array such as data/robot0_eef_pos, only {', '.join(arrays) or 'meta'}. Pass a UMI replay buffer")
+    if reading.gripper not in (None, *arrays):
+        raise UserError(f"has no array {reading.gripper}. Pass one of these as --gripper: {', '.join(arrays)}")
+    arms.sort(key=lambda arm: not label or arm != label.arm)
+    tracks = {arm: buffer.track(arm, reading, reading.gripper if arm == arms[0] else None) for arm in arms}
+    take_ends = {arm: buffer.take_ends(arm, starts) for arm in arms}
+    is_iphumi = arms[0].startswith("gripper_")
+    rate_hz = label.rate_hz if label else IPHUMI_HZ if is_iphumi else UMI_HZ
+    stamps_s = buffer.numbers("timestamp", 1)[:, 0] if "timestamp" in arrays and not label else None
+    if not (label or reading.rate or stamps_s is not None):
+        buffer.notes.append(f"A UMI zarr stores no rate, so {rate_hz} Hz is assumed. Pass --rate if it is another.")
+    has_tasks = "task_names" in meta and meta["task_names"].shape == (len(ends),)
+    tasks = meta.pop("task_names").whole().astype(str).tolist() if has_tasks else [None] * len(ends)
+    fields, streams = buffer.other_arrays(meta)
+    for name in filter(re.compile("rgb|image").search, refused):
+        buffer.lost.append((Flaw(PICTURES, "error", None, f"is in a file that {refused[name]}"), np.ones(ends[-1], bool)))
 
+    names = label.names if label else {}
+    streams = [replace(images, name=names.get(images.name, images.name)) for images in streams]
+    columns = {name: label and label.columns.get(name) for name in fields}
     episodes = []
     for number, (start, end) in enumerate(itertools.pairwise([0, *ends])):
+        rows = slice(start, end)
+        own = {names.get(arm, arm): track.rows(rows, take_ends[arm][number]) for arm, track in tracks.items()}
+        arm = next(iter(own))
+        pos_w, turn_w, width_m, own_take_ends = own.pop(arm)
+        labels = camera_labels((images.frames(rows) for images in streams), arm if own else None, label and label.camera)
+        labels |= {"task": tasks[number] or None, "take_ends": own_take_ends, "arm": arm, "flaws": buffer.flaws(rows)}
+        labels["fields"] = {names.get(name, name): Field(values[rows], columns[name]) for name, values in fields.items()}
+        times_s = np.arange(end - start) / rate_hz if stamps_s is None else stamps_s[rows]
         with blaming(f"episode {number}"):
-            times_s = np.arange(end - start) / (label.rate_hz if label else UMI_HZ)
-            rows = slice(start, end)
-            extras = {
-                "images": camera and Images(picture, np.arange(start, end)),
-                "take_ends": as_take_ends(first.row(start), last.row(start)) if first and last and end > start else None,
-            }
-            episodes.append(as_episode(times_s, pos_w[rows], rotvec[rows], None if width_m is None else width_m[rows], **extras))
-    return Recording("UMI zarr", label.applied(episodes) if label else episodes, notes, label.forward if label else "y")
-
-
-@contextlib.contextmanager
-def putting(path: Path) -> Iterator[Callable[[str, bytes], object]]:
-    """Writes members into a zip or a folder, as the name says."""
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path, "w") as archive:
-            yield archive.writestr
-        return
-
-    def put(name: str, content: bytes) -> None:
-        (path / name).parent.mkdir(parents=True, exist_ok=True)
-        (path / name).write_bytes(content)
-
-    yield put
-
-
-def write(recording: Recording, path: Path, rate_hz: float) -> None:
-    episodes = recording.episodes
-    lengths = [len(episode.times_s) for episode in episodes]
-    poses = np.concatenate([umi_poses(e) for e in episodes])
-    take_ends = np.array([umi_take_ends(e) for e in episodes])
-    arrays = {
-        "meta/episode_ends": np.cumsum(lengths, dtype="<i8"),
-        "data/robot0_eef_pos": poses[:, :3].astype("<f4"),
-        "data/robot0_eef_rot_axis_angle": poses[:, 3:].astype("<f4"),
-        "data/robot0_gripper_width": np.concatenate([e.width_at(e.times_s) for e in episodes])[:, None].astype("<f4"),
-        **{f"data/{name}": take_ends[:, end].repeat(lengths, 0) for end, name in enumerate(TAKE_END_ARRAYS)},
-    }
-    with putting(path) as put:
-
-        def put_array(name: str, rows: int, first: NDArray[Any], chunks: Iterable[bytes], codec: object = None) -> None:
-            meta = {"zarr_format": 2, "shape": (rows, *first.shape[1:]), "chunks": first.shape, "dtype": first.dtype.str}
-            put(
-                f"{name}/.zarray",
-                msgspec.json.encode(meta | {"compressor": codec, "filters": None, "fill_value": 0, "order": "C"}),
-            )
-            for number, content in enumerate(chunks):
-                put(f"{name}/{number}{'.0' * (first.ndim - 1)}", content)
-
-        for group in ("", "meta/", "data/"):
-            put(f"{group}.zgroup", b'{"zarr_format": 2}')
-        put(".zattrs", msgspec.json.encode({"umilegs": Label.of(episodes, rate_hz, recording.forward)}))
-        for name, values in arrays.items():
-            rows = min(len(values), CHUNK_ROWS)
-            chunks = np.resize(values, (math.ceil(len(values) / rows), rows, *values.shape[1:]))
-            put_array(name, len(values), chunks[0], (chunk.tobytes() for chunk in chunks))
-        if recording.has_pictures:
-            import imagecodecs
-
-            encoded = (bytes(imagecodecs.jpegxl_encode(picture, lossless=True, effort=1)) for picture in recording.pictures())
-            put_array(
-                "data/camera0_rgb", sum(lengths), next(recording.pictures())[None], encoded, {"id": JPEG_XL, "lossless": True}
-            )
+            episodes.append(as_episode(times_s, pos_w, turn_w, width_m, other_arms=own, **labels))
+    if label and len(label.episodes) == len(episodes):
+        episodes = label.applied(episodes)
+    elif label:
+        buffer.notes.append("Episodes were added or removed since umilegs wrote it, so its tasks and success labels are ignored.")
+    ignored = [*arrays, *refused, *(f"meta/{name}" for name in (*meta, *refused_meta))]
+    forward = label.forward if label else "y"
+    return Recording("iPhUMI zarr" if is_iphumi else "UMI zarr", episodes, buffer.notes, forward, ignored=ignored)
