@@ -23,10 +23,10 @@ from aiohttp import web
 from floods import FLOODS
 from natnet.packet_buffer import PacketBuffer
 
-from umilegs.configs.runtime import PAPER_PHONE, LocaliserSettings, SafetySettings
+from umilegs.configs.runtime import PAPER_PHONE, LocaliserSettings
 from umilegs.sim2real.localisers import budget, iphone, natnet, natnet_packets
 from umilegs.sim2real.localisers.feed import ClockMap, PoseFeed
-from umilegs.sim2real.localisers.locator import Locator
+from umilegs.sim2real.localisers.locator import base_in_marker
 from umilegs.sim2real.simulation import senders
 from umilegs.sim2real.simulation.senders import free_port, iphone_update, natnet_frame
 
@@ -167,7 +167,7 @@ def test_the_phones_matrix_is_column_major():
 
 
 def test_the_default_mount_is_the_papers():
-    base_in_camera = Locator(PAPER_PHONE, "y", SafetySettings()).base_in_marker
+    base_in_camera = base_in_marker(PAPER_PHONE)
     expected = [[0, 1, 0, 0.036827], [0.5, 0, 0.8660254, -0.08479177], [0.8660254, 0, -0.5, 0.17114034]]
     np.testing.assert_allclose(base_in_camera[:3], expected, atol=1e-4)
 

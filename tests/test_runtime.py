@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from mcap.reader import make_reader
+from msgspec.structs import replace
 from takes import as_text, reach, table_of, through
 
 import umilegs
@@ -14,14 +15,18 @@ from umilegs.cli.main import main
 from umilegs.cli.train import delay_range_ms
 from umilegs.configs.layers import as_toml
 from umilegs.configs.runtime import Calibration, Mount, SafetySettings
+from umilegs.sim2real.calibration.update import measure
 from umilegs.sim2real.drill.scenario import Scenario, stroll
 from umilegs.sim2real.runtime.kinematics import Kinematics
+from umilegs.sim2real.runtime.loop import Loop
 from umilegs.sim2real.runtime.operator import BIT, Operator, Press
+from umilegs.sim2real.runtime.pilot import Pilot
 from umilegs.sim2real.runtime.preflight import unfolded_leg
 from umilegs.sim2real.runtime.safety import Guard
 from umilegs.sim2real.runtime.sources import Playback
 from umilegs.sim2real.runtime.states import State
 from umilegs.sim2real.samples import LEG_SAMPLE, Command
+from umilegs.sim2real.simulation.localiser import SIMULATED_CALIBRATION
 from umilegs.trajectories.episode import rotation
 from umilegs.trajectories.formats.run_log import read_log
 from umilegs.trajectories.readers import read_recording
@@ -246,9 +251,31 @@ def test_calibration_recovers_what_was_planted(umilegs_json, robot, kind, latenc
     assert found["camera_latency_ms"] == pytest.approx(126 if camera else 170, abs=2)
     assert found[kind]["position_m"] == pytest.approx(mount.position_m, abs=0.02)
     assert (rotation(found[kind]["quat_wxyz"]).inv() * rotation(mount.quat_wxyz)).magnitude() < np.radians(1)
+    assert max(map(abs, found["joint_zero_rad"].values())) < 0.015
     assert delay_range_ms(Path("calibration.toml"))[1] == pytest.approx(max(delays_ms.values()) + 5, abs=2)
     forces = np.array([tick.foot_force for tick in read_log(Path("run.mcap")).ticks if tick.state == "wiggling"])
     assert np.percentile(forces, 1) > 8  # The feet stay planted
+
+
+@pytest.mark.parametrize("localiser", ["iphone", "mocap"])
+def test_calibration_finds_the_legs_zeros_and_a_run_corrects_them(localiser):
+    controller, planted_rad = umilegs.load_controller(), np.random.default_rng(len(localiser)).uniform(-0.04, 0.04, 12)
+    truth = replace(SIMULATED_CALIBRATION, joint_zero_rad=dict(zip(controller.joint_names, planted_rad.tolist(), strict=False)))
+    with Scenario(controller, 7, localiser, truth=truth) as scenario:
+        scenario.keep_log()
+        scenario.pilot.wiggles = True
+        scenario.press(Press.STAND, 15, State.STANDING)
+        scenario.press(Press.GO, 15, State.STANDING)
+        scenario.logbook.close()
+        found = measure(scenario.folder / "drill.mcap").changes["joint_zero_rad"]
+    assert list(found.values()) == pytest.approx(planted_rad, abs=0.015)
+
+    robot, pilot = scenario.robot, Pilot(controller, scenario.settings, replace(truth, joint_zero_rad=found), None)
+    loop = Loop(scenario.world.rig(), pilot, Operator(), None, print).__enter__()
+    for _ in range(2):
+        loop.tick()
+    assert pilot.body.joint_pos == pytest.approx(robot.data.qpos[robot.qpos_ids], abs=0.018)
+    assert robot.wanted == pytest.approx(robot.data.qpos[robot.qpos_ids], abs=0.025)
 
 
 def test_a_joint_log_gives_its_planted_delay(umilegs_json):

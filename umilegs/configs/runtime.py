@@ -120,6 +120,8 @@ class Calibration(Section, frozen=True):
     is_simulated: bool = False
     """Measured on a simulated robot, so a real one refuses it."""
     joint_delay_ms: dict[str, LatencyMs] = field(default_factory=dict)
+    joint_zero_rad: dict[str, Annotated[float, Meta(ge=-0.15, le=0.15)]] = field(default_factory=dict)
+    """What each encoder reads when its joint is truly at zero."""
     gripper_delay_ms: LatencyMs = 60.0
     camera_latency_ms: LatencyMs = 170.0  # UMI's GoPro and capture card
     iphone: Mount = PAPER_PHONE

@@ -35,6 +35,7 @@ def replayed(log: Log) -> Gap:
         raise UserError("has no stretch in which the robot stood. Pass the log of a longer run.")
     truth = overridden(Calibration(), log.header.calibration, "its calibration")
     robot = lying_robot(log.header.robot, log.header.joint_names, truth, 0)
+    robot.zeros_rad[:] = 0  # The log's angles are the corrected ones
     data, times_s, joint_pos = robot.data, column(ticks, "time_s"), column(ticks, "joint_pos")
     places_w = np.array(
         [(t.base_pose_w if t.state in CONTROLLED else t.base_from_feet_w or ())[:3] for t in ticks if t.base_pose_w]

@@ -3,20 +3,26 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from umilegs.configs.robot import ARM, LEGS
-from umilegs.configs.runtime import Mount
+from umilegs.configs.runtime import LocaliserSettings, Mount
 from umilegs.errors import UserError
 from umilegs.sim2real.calibration import delays
 from umilegs.sim2real.calibration.delays import Fit
+from umilegs.sim2real.calibration.zeros import leg_zeros_rad
+from umilegs.sim2real.localisers.locator import base_in_marker, to_z_up
+from umilegs.sim2real.runtime.kinematics import Kinematics
 from umilegs.sim2real.runtime.states import State
 from umilegs.trajectories.episode import Floats, rotation, wxyz
 from umilegs.trajectories.formats.run_log import Burst, Log, Picture, RawPose, Tick, column
 from umilegs.trajectories.images import centre_square, decode_picture
+from umilegs.trajectories.poses import as_matrix
 
 LEAST_TICKS, LEAST_MESSAGES, MARGIN_S, FLOW_PIXELS = 400, 100, 0.6, 64
+ZERO_SPACING_S = 0.04
 
 
 @dataclass
@@ -79,6 +85,20 @@ def find_mount(ticks: list[Tick], fixes: list[RawPose], into: dict[str, Any], ki
     return fit
 
 
+def find_leg_zeros(log: Log, ticks: list[Tick], fixes: list[RawPose], mount: Mount) -> dict[str, float]:
+    """The log's angles are already corrected by the zeros that the run had."""
+    settings = msgspec.convert(log.header.settings["localiser"], LocaliserSettings)
+    ticks_s, seen_s, poses = column(ticks, "time_s"), column(fixes, "time_s") - mount.latency_ms / 1000, column(fixes, "pose")
+    times_s = np.arange(max(ticks_s[0], seen_s[0]), min(ticks_s[-1], seen_s[-1]), ZERO_SPACING_S)
+    markers = as_matrix(delays.smoothed(seen_s, poses[:, :3])(times_s), delays.smooth_turning(seen_s, poses[:, 3:])(times_s))
+    joint_pos, torque = (delays.smoothed(ticks_s, column(ticks, name))(times_s) for name in ("joint_pos", "torque"))
+    base_poses_w = to_z_up(settings) @ markers @ base_in_marker(mount)
+    zeros_rad = leg_zeros_rad(Kinematics(log.header.robot), base_poses_w, joint_pos, torque)
+    earlier = log.header.calibration.get("joint_zero_rad", {})
+    names = log.header.joint_names[LEGS]
+    return {name: round(earlier.get(name, 0) + zero_rad, 4) for name, zero_rad in zip(names, zeros_rad.tolist(), strict=True)}
+
+
 def find_camera_latency(log: Log, ticks: list[Tick], pictures: list[Picture]) -> Fit:
     if len(pictures) < LEAST_MESSAGES:
         raise UserError("the run had no camera")
@@ -112,7 +132,11 @@ def calibrated(log: Log) -> Findings:
     if joint_delay_ms:
         found.changes["joint_delay_ms"] = joint_delay_ms
     kind = log.header.settings["localiser"]["kind"]
-    found.attempt(kind, find_mount, ticks, during(RawPose), found.changes, kind)
+    if found.attempt(kind, find_mount, ticks, during(RawPose), found.changes, kind):
+        try:
+            found.changes["joint_zero_rad"] = find_leg_zeros(log, ticks, during(RawPose), found.changes[kind])
+        except UserError as problem:
+            found.unmeasured["the legs' zeros"] = str(problem)
     if fit := found.attempt(
         "camera", find_camera_latency, log, ticks, during(Picture, log.header.calibration["camera_latency_ms"] / 1000)
     ):

@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from umilegs.configs.runtime import Mount, SafetySettings
+from umilegs.configs.runtime import LocaliserSettings, Mount, SafetySettings
 from umilegs.errors import UserError
 from umilegs.sim2real.localisers.feed import Fix
 from umilegs.sim2real.localisers.mount_check import MountCheck
@@ -18,11 +18,19 @@ HEIGHT_DEADBAND_M, HEIGHT_CORRECTION_S = 0.003, 1.0  # Feet sink in by a few mil
 MOST_TILT_MISMATCH_RAD, MOST_TURN_JUMP_RAD = np.radians(8), 0.35
 
 
+def to_z_up(settings: LocaliserSettings) -> Floats:
+    return as_matrix(0, Y_UP_TO_WORLD if settings.kind == "iphone" or settings.up == "y" else Rotation.identity())
+
+
+def base_in_marker(mount: Mount) -> Floats:
+    return np.linalg.inv(from_row([*mount.position_m, *mount.quat_wxyz]))
+
+
 class Locator:
-    def __init__(self, mount: Mount | None, up: str, limits: SafetySettings) -> None:
+    def __init__(self, mount: Mount | None, settings: LocaliserSettings, limits: SafetySettings) -> None:
         self.mount, self.limits = mount, limits
-        self.upright = as_matrix(0, Y_UP_TO_WORLD if up == "y" else Rotation.identity())
-        self.base_in_marker = np.linalg.inv(from_row([*mount.position_m, *mount.quat_wxyz])) if mount else np.eye(4)
+        self.upright = to_z_up(settings)
+        self.base_in_marker = base_in_marker(mount) if mount else np.eye(4)
         self.latency_s = mount.latency_ms / 1000 if mount else 0.0
         self.to_world, self.base_pose_w = np.eye(4), np.zeros(7)
         self.heard_s = -np.inf

@@ -18,6 +18,7 @@ from umilegs.sim2real.runtime.operator import Operator, Press
 from umilegs.sim2real.runtime.pilot import Pilot
 from umilegs.sim2real.runtime.rig import Rig, first_samples
 from umilegs.sim2real.runtime.states import CONTROLLED, FOLLOWING, SLACK, State
+from umilegs.sim2real.runtime.zeros import zeroed, zeros_rad
 from umilegs.sim2real.samples import Samples
 from umilegs.trajectories.formats.run_log import Burst, Event, RawPose, Tick
 from umilegs.trajectories.poses import as_row
@@ -30,7 +31,8 @@ class Loop:
     """Leaving it as a context, in any way, lays the robot down, or damps it if that cannot be done."""
 
     def __init__(self, rig: Rig, pilot: Pilot, operator: Operator, logbook: Logbook | None, say: Callable[[str], object]) -> None:
-        self.rig, self.pilot, self.operator, self.logbook, self.say = rig, pilot, operator, logbook, say
+        self.rig = zeroed(rig, zeros_rad(pilot.calibration, pilot.controller.joint_names))
+        self.pilot, self.operator, self.logbook, self.say = pilot, operator, logbook, say
         self.presses: deque[Press] = deque()
         """Made by a program, for the next tick."""
         self.events: deque[Event] = deque(maxlen=1000)

@@ -50,8 +50,7 @@ class Pilot:
         self.controller, self.calibration, self.source, self.stance = controller, calibration, source, stance
         self.wiggles, self.rehearsal, self.limits = wiggles or rehearsal != WHOLE_ROBOT, rehearsal, settings.safety
         self.tell: Callable[[str], None] = print
-        kind = settings.localiser.kind
-        self.locator = Locator(getattr(calibration, kind), "y" if kind == "iphone" else settings.localiser.up, self.limits)
+        self.locator = Locator(getattr(calibration, settings.localiser.kind), settings.localiser, self.limits)
         self.kinematics = Kinematics(controller.description.robot)
         self.guard = Guard(controller.description, self.kinematics, self.limits)
         self.poser = postures.Poser(controller, rehearsal, self.limits.force_n)

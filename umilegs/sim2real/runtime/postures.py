@@ -38,6 +38,7 @@ WIGGLE_S, BUZZ_RAD = 12.0, np.repeat([0.012, 0.005], [LEG_JOINTS, ARM_JOINTS])
 # Roll, pitch, yaw and surge, the arm's joints, and the gripper. The stiff-legged body rocks at about 1 Hz, so
 # all that is heavy moves slower.
 WIGGLE_HZ = np.array([0.3, 0.4, 0.52, 0.23, 0.35, 0.27, 0.45, 0.8, 1.1, 0.65, 0.5])
+SQUAT_HZ, SQUAT_RAD = 0.25, (-0.15, 0.35)  # Of the thighs. The encoders' zeros show only in a large motion
 ELBOW, RAISED_ELBOW_RAD = LEG_JOINTS + 2, 0.6
 
 
@@ -80,7 +81,8 @@ def wiggle(since_s: float) -> tuple[Floats, float]:
     waves = fade * np.sin(2 * np.pi * since_s * WIGGLE_HZ)
     roll, pitch, yaw, surge = waves[:4]
     left, front = np.array([1, -1, 1, -1]), np.array([1, 1, -1, -1])
-    folding = 0.025 * roll * left + 0.03 * pitch * front
+    squat = fade * np.interp(np.cos(2 * np.pi * since_s * SQUAT_HZ), (-1, 1), SQUAT_RAD)
+    folding = squat + 0.025 * roll * left + 0.03 * pitch * front
     offsets = np.zeros(JOINTS)
     offsets[LEGS] = np.c_[0.035 * yaw * front, folding + 0.015 * surge + 0.025 * yaw * left, -2 * folding].ravel()
     offsets[ARM] = 0.06 * waves[4 : 4 + ARM_JOINTS]

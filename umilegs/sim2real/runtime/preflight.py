@@ -41,6 +41,8 @@ def calibration_for(
             raise UserError(
                 f"{path}: {name} is no joint of this robot, or its delay is over {MAX_JOINT_DELAY_MS} ms. Calibrate again."
             )
+    if unknown := calibration.joint_zero_rad.keys() - set(controller.joint_names):
+        raise UserError(f"{path}: {min(unknown)} is no joint of this robot. Calibrate again.")
     return calibration
 
 

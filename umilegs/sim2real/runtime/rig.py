@@ -30,8 +30,9 @@ LOCALISER_MODULES = {"iphone": "iphone", "mocap": "natnet"}
 class Limb(Protocol):
     """Neither call may wait."""
 
-    problem: str
-    """Why `read` gives nothing, if the driver knows. It follows "the arm" or "the legs' state"."""
+    @property
+    def problem(self) -> str:
+        """Why `read` gives nothing, if the driver knows. It follows "the arm" or "the legs' state"."""
 
     def read(self) -> Samples: ...
 

@@ -71,6 +71,7 @@ class SimulatedRobot:
         self.gripper_delay_steps = round(gripper_delay_s / STEP_S)
 
         self.kp_scale, self.kd_scale = np.ones(JOINTS), np.ones(JOINTS)
+        self.zeros_rad = np.zeros(JOINTS)
         biases = [[errors.GYRO_BIAS], [errors.ACCEL_BIAS], [errors.TILT_BIAS]]
         self.gyro_bias, self.accel_bias, self.tilt_bias = rng.normal(0, biases, (3, 3))
         self.imu_yaw = integrated(np.eye(4)[0], np.array([0, 0, rng.uniform(-np.pi, np.pi)]))
@@ -119,7 +120,7 @@ class SimulatedRobot:
         numbers, delays = np.arange(JOINTS)[joints], self.delay_steps[joints]
         for delay in set(delays.tolist()):
             own = delays == delay
-            parts = (command.targets[own], command.kp[own], command.kd[own])
+            parts = ((command.targets - self.zeros_rad[joints])[own], command.kp[own], command.kd[own])
             heapq.heappush(self._in_flight, (self.steps + delay, next(self._order), numbers[own], parts))
         if joints != LEGS and command.kp.any():
             self._widths_in_flight.append((self.steps + self.gripper_delay_steps, min(max(command.width_m, 0), OPEN_WIDTH_M)))
@@ -151,7 +152,7 @@ class SimulatedRobot:
             mujoco.mj_step1(model, data)
             self.steps += 1
             self.past_poses.append(data.qpos[:7].copy())
-            joints = (data.qpos[self.qpos_ids], data.qvel[self.qvel_ids], data.actuator_force[self.motor_ids])
+            joints = (data.qpos[self.qpos_ids] + self.zeros_rad, data.qvel[self.qvel_ids], data.actuator_force[self.motor_ids])
             rows.append(np.concatenate([*joints, data.sensordata[self.sensor_ids], self.past_poses[-1][3:], [self.width_m]]))
         return self._sensed(np.array(rows))
 

@@ -22,6 +22,7 @@ from umilegs.sim2real.runtime.pilot import Pilot
 from umilegs.sim2real.runtime.rehearsal import AbsentLimb, Rehearsal
 from umilegs.sim2real.runtime.rig import Rig, sleep_until
 from umilegs.sim2real.runtime.states import State
+from umilegs.sim2real.runtime.zeros import zeros_rad
 from umilegs.sim2real.samples import ARM_SAMPLE, DAMPING_KD, LEG_SAMPLE, USUAL_MOTOR_DELAY_S, Command, Samples
 from umilegs.sim2real.simulation.localiser import MARKERS, SIMULATED_CALIBRATION, SimulatedLocaliser
 from umilegs.sim2real.simulation.robot import STEP_S, SimulatedRobot
@@ -42,10 +43,11 @@ def lying_robot(
     model: mujoco.MjModel | None = None,
     config: RobotConfig | None = None,
 ) -> SimulatedRobot:
-    """Slack on the floor, as it is switched on. `truth` gives the delays that it really has."""
+    """Slack on the floor, as it is switched on. `truth` gives the delays and the encoders' zeros that it really has."""
     model, config = model or spec_of(files).compile(), config or files.config
     delays_s = [truth.joint_delay_ms.get(joint, 1000 * USUAL_MOTOR_DELAY_S) / 1000 for joint in names]
     robot = SimulatedRobot(model, config, names, np.random.default_rng(seed), delays_s, truth.gripper_delay_ms / 1000)
+    robot.zeros_rad = zeros_rad(truth, names)
     model.dof_damping[robot.qvel_ids], model.dof_frictionloss[robot.qvel_ids] = JOINT_DAMPING, JOINT_FRICTION_N_M
     kd = -model.actuator_biasprm[robot.motor_ids, 2]
     kd[LEGS] = DAMPING_KD
