@@ -227,3 +227,16 @@ def test_an_arm_that_keeps_missing_ticks_is_named():
     scenario.before_tick.append(lambda: setattr(scenario.world.arm, "is_silent", scenario.robot.steps % 40 < 10))
     scenario.run(1)
     assert "the arm answers too fitfully" in scenario.pilot.fault
+
+
+@pytest.mark.parametrize(("slope_deg", "rises"), [(-14, True), (-22, False), (22, False)])
+def test_it_stands_up_on_a_slope_only_if_it_can(slope_deg, rises):
+    def tilt_floor(spec):
+        spec.geom("floor").quat, spec.geom("floor").pos[2] = wxyz(Rotation.from_euler("y", slope_deg, degrees=True)), -0.05
+
+    scenario = Scenario(umilegs.load_controller(), 0, edit=tilt_floor)
+    scenario.pilot.reach.max_grade = 0.3
+    scenario.run(1.5)
+    scenario.press(Press.STAND, 6 * rises, State.STANDING)
+    assert (scenario.pilot.state is State.STANDING) == rises == ("slopes" not in scenario.pilot.fault)
+    assert not scenario.judge.problems

@@ -16,14 +16,24 @@ SPLAY_RAD, SPLAYING_GRADE = np.array([0.6, -0.6, 0.6, -0.6]), 0.3  # Of the hips
 UP = np.eye(3)[2]
 
 
+def levelled_feet(body: Proprioception) -> Floats:
+    """From their middle, in level axes that face as the body does."""
+    feet_l = Rotation.align_vectors(UP, body.up_b)[0].apply(body.posture.feet)
+    return np.asarray(feet_l - feet_l.mean(0))
+
+
+def slope_across_feet(body: Proprioception) -> Floats:
+    """Rise per metre, forward and leftward."""
+    feet_l = levelled_feet(body)
+    return np.linalg.lstsq(feet_l[:, :2], feet_l[:, 2])[0]
+
+
 class Footholds:
     """Each pose puts the weight over the middle of the feet, with the arm as it is in `arm_of`."""
 
     def __init__(self, controller: Controller, body: Proprioception) -> None:
         self.controller, self.kinematics = controller, body.kinematics
-        feet_l = Rotation.align_vectors(UP, body.up_b)[0].apply(body.posture.feet)  # In a level frame
-        self._feet_l = feet_l - feet_l.mean(0)
-        self.slope_b = np.linalg.lstsq(self._feet_l[:, :2], self._feet_l[:, 2])[0]
+        self._feet_l, self.slope_b = levelled_feet(body), slope_across_feet(body)
 
     def upright(self, arm_of: Floats) -> Floats:
         return self._pose(arm_of, UPRIGHT_M, UPRIGHT_SLOPE_SHARE)

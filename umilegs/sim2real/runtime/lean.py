@@ -42,7 +42,7 @@ class Lean:
         if body.is_fresh:
             tilt_b, allowed_b = body.up_b[:2], self.allowed_slope_b
             slope_b = np.r_[tilt_b - tilt_b.clip(allowed_b.clip(max=0) - LEVEL_RAD, allowed_b.clip(0) + LEVEL_RAD), 0]
-            self._uphill_b = smoothed(self._uphill_b, body.height_m * slope_b, elapsed_s, UPHILL_S)
+            self._uphill_b = smoothed(self._uphill_b, slope_b, elapsed_s, UPHILL_S)
         force_b = body.push_on_body_b(can_feel_arm)
         force_n = np.linalg.norm(force_b)
         if not (body.is_fresh and force_n > LEANING_N and body.height_m > BELLY_DOWN_M):
@@ -58,7 +58,7 @@ class Lean:
 
     def applied(self, targets: Floats, body: Proprioception) -> Floats:
         self.offsets = np.zeros(JOINTS)
-        if abs(lean_b := self._away_b + self._uphill_b).max() > NO_LEAN_M:
+        if abs(lean_b := self._away_b + body.height_m * self._uphill_b).max() > NO_LEAN_M:
             leaning = body.kinematics.with_feet_at(targets, body.kinematics.at(targets).feet - lean_b)
             self.offsets = leaning.clip(self.description.lower, self.description.upper) - targets
             self.offsets[ARM] = 0

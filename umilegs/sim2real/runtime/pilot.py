@@ -12,7 +12,7 @@ from umilegs.sim2real.localisers.feed import Fix
 from umilegs.sim2real.localisers.locator import Locator
 from umilegs.sim2real.runtime import postures
 from umilegs.sim2real.runtime.alarms import Alarms
-from umilegs.sim2real.runtime.footholds import Footholds
+from umilegs.sim2real.runtime.footholds import Footholds, slope_across_feet
 from umilegs.sim2real.runtime.kinematics import Kinematics
 from umilegs.sim2real.runtime.operator import Press, Wishes
 from umilegs.sim2real.runtime.plan import History, Plan
@@ -30,6 +30,7 @@ from umilegs.wbc.loading import USUAL_STANCE, Controller, Stance
 
 LONGEST_SETTLING_S = 2.5
 DRIFTING_S = 0.8
+MAX_RISING_SLOPE_DEG = 17
 
 
 class Pilot:
@@ -273,8 +274,11 @@ class Pilot:
         self._enter(state, reason)
 
     def _rise(self) -> None:
+        slope_b = slope_across_feet(self.body) * self.rehearsal.is_on_its_feet
+        if (slope_deg := np.degrees(np.arctan(np.hypot(*slope_b)))) > MAX_RISING_SLOPE_DEG:
+            raise UserError(f"the ground slopes by {slope_deg:.0f} deg, where the robot would topple as it rose. Carry it off")
         self.poser.rise(self.body.joint_pos)
-        self.body.slope_b = (self.body.up_b[:2] / self.body.up_b[2]).clip(-self.reach.max_grade, self.reach.max_grade)
+        self.body.slope_b = slope_b.clip(-self.reach.max_grade, self.reach.max_grade)
         self.locator.mount_check.clear()
         self.command.width_m = float(self.body.arm["width_m"][-1].clip(0, OPEN_WIDTH_M))
         self._resume(State.RISING)
