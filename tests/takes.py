@@ -1,11 +1,20 @@
 """Made-up recordings."""
 
+import io
+import shlex
+
 import numpy as np
+import PIL.Image
 from scipy.spatial.transform import Rotation
 
+from umilegs.cli.options import Parser, add_reading
+from umilegs.cli.recordings import reading_of
 from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, Episode, minimum_jerk, rotation, wxyz
+from umilegs.trajectories.findings import findings_in
+from umilegs.trajectories.images import write_film
 
 HEADER = ["time", "x", "y", "z", "qx", "qy", "qz", "qw"]
+Y_UP = Rotation.from_euler("x", -90, degrees=True) * Rotation.from_euler("z", 90, degrees=True)
 
 
 def through(start, *moves, rate_hz=50):
@@ -22,6 +31,12 @@ def reach():
     return through((0.1, -0.2, 0.3, 0, 0.3, 0), (1, 0.3, 0.1, 0.2, 0.2, 0.8, 0.4), (1, 0.1, 0.2, 0.4, 0, 0.1, 0.1))
 
 
+def reading_from(options):
+    """As they are typed on the command line."""
+    add_reading(parser := Parser())
+    return reading_of(parser.parse_args(shlex.split(options)))
+
+
 def table_of(episode):
     """The columns of HEADER."""
     return np.c_[episode.times_s, episode.tool_pos_w, episode.tool_quat_w[:, [1, 2, 3, 0]]]
@@ -30,6 +45,24 @@ def table_of(episode):
 def as_text(rows, header=HEADER, delimiter=","):
     lines = [delimiter.join(cell if isinstance(cell, str) else f"{cell:.9f}" for cell in row) for row in rows]
     return "\n".join([delimiter.join(header), *lines] if header else lines) + "\n"
+
+
+def png(pixels):
+    PIL.Image.fromarray(pixels).save(content := io.BytesIO(), "png")
+    return content.getvalue()
+
+
+def write_video(path, frames):
+    """Each frame shows its own number, which `number_in` reads."""
+    write_film(path, (np.full((32, 48, 3), 8 * (number % 32), np.uint8) for number in range(frames)), 50)
+
+
+def number_in(picture):
+    return round(picture.mean() / 8)
+
+
+def warnings_in(recording):
+    return [finding.kind for finding in findings_in(recording) if finding.severity != "note"]
 
 
 def assert_same_poses(episode, expected, tolerance=1e-6):

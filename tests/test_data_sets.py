@@ -1,4 +1,4 @@
-"""Zarr, LeRobot and Stick recordings, and converting between formats."""
+"""Zarr and LeRobot recordings, and converting between formats."""
 
 import io
 import json
@@ -22,7 +22,7 @@ from takes import as_text, assert_same_poses, reach, table_of
 
 from umilegs.configs.reading import Reading
 from umilegs.errors import UserError
-from umilegs.trajectories.episode import Images, rotation
+from umilegs.trajectories.episode import Images
 from umilegs.trajectories.formats.archive import Archive
 from umilegs.trajectories.readers import read_recording, read_sound
 from umilegs.trajectories.recording import Recording, umi_poses
@@ -208,33 +208,6 @@ def test_umi_data_labelled_10_hz_is_read_at_its_true_rate():
     assert read_sound(root, Reading(rate=10)).episodes[0].duration_s == 10
 
 
-@pytest.mark.parametrize("is_portrait", [False, True])
-def test_a_stick_recording_raw_or_processed(is_portrait):
-    take = replace(TAKE, tool_quat_w=(rotation(TAKE.tool_quat_w) * Rotation.from_euler("x", 0.3)).as_quat(scalar_first=True))
-    to_y_up = Rotation.from_matrix([[0, -1, 0], [0, 0, 1], [-1, 0, 0]])
-    camera = to_y_up * rotation(take.tool_quat_w) * Rotation.from_euler("XZ", (165, -90 * is_portrait), degrees=True)
-    pos, size = to_y_up.apply(take.tool_pos_w), {"w": 4, "h": 6} if is_portrait else {"w": 6, "h": 4}
-    with zipfile.ZipFile("take.r3d", "w") as archive:
-        archive.writestr("metadata", json.dumps({"poses": np.c_[camera.as_quat(), pos].tolist(), "fps": 50, **size}))
-        archive.writestr("rgbd/0.jpg", png(9))
-    (raw,) = read_sound(Path("take.r3d")).episodes
-    assert_same_poses(raw, take.moved(None, (0, 0, -0.1)))
-    assert raw.images[0].shape[:2] == ((6, 4) if is_portrait else (4, 6))
-
-    # Robot Utility Models' pipeline keeps each pose relative to the first, with its axes permuted.
-    axes = Rotation.from_matrix([[0, 1, 0], [0, 0, -1], [-1, 0, 0]] if is_portrait else [[1, 0, 0], [0, 0, -1], [0, 1, 0]])
-    poses = zip(
-        (axes * camera[0].inv()).apply(pos - pos[0]), (axes * camera[0].inv() * camera * axes.inv()).as_quat(), strict=True
-    )
-    (folder := Path("data/Door/home/env/take")).mkdir(parents=True)
-    labels = {frame: {"xyz": xyz.tolist(), "quats": quat.tolist(), "gripper": 0.5} for frame, (xyz, quat) in enumerate(poses)}
-    (folder / "labels.json").write_text(json.dumps(labels, sort_keys=True))
-    assert "30 Hz is assumed" in " ".join(read_sound(Path("data")).notes)
-    (processed,) = read_sound(Path("data"), Reading(rate=50)).episodes
-    assert_same_poses(processed, take.moved(None, (-0.1, 0.2, -0.1)))
-    assert processed.width_m[0] == 0.0425
-
-
 @pytest.mark.parametrize("forward", ["x", "y"])
 def test_round_trips_lose_nothing(forward):
     noise = np.random.default_rng(0).integers(0, 256, (101, 16, 24, 3), np.uint8)
@@ -281,7 +254,7 @@ def test_a_converted_plan_is_what_upstreams_scripts_make_of_it(outside_data, umi
 def test_convert_places_trims_and_resamples(umilegs_json):
     Path("take.csv").write_text(as_text(table_of(TAKE)))
     options = ["--surface-height", 0.25, "--heading", 90, "--trim", 0, 0.5, "--resample", 10]
-    assert "resampled to 10 Hz" in umilegs_json("data", "convert", "take.csv", "out", *options)["notes"][0]
+    assert "resampled to 10 Hz" in umilegs_json("data", "convert", "take.csv", "out", *options)["notes"][1]
     quarter_turn = Rotation.from_euler("z", 90, degrees=True)
     expected = TAKE.frames(np.s_[:76:5]).moved(None, (-0.1, 0.2, 0)).moved(quarter_turn, (0.1, -0.2, 0.25))
     assert_same_poses(read_sound(Path("out")).episodes[0], expected)

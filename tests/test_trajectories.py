@@ -34,9 +34,10 @@ def test_sampling_agrees_with_slerp_and_holds_the_ends():
 
 @pytest.mark.parametrize(("count", "held"), [(1, 0), (2, 1), (3, 1), (20, 4)])
 def test_held_out_episodes_are_never_trained_on(count, held):
-    training, held_out = split_held_out(list(range(count)), 0)
+    episodes = generate_episodes(count, 0, False)
+    training, held_out = split_held_out(episodes, 0)
     assert len(held_out) == held
-    assert sorted(training + held_out) == list(range(count))
+    assert sorted(map(id, training + held_out)) == sorted(map(id, episodes))
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (50, 3)])

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, get_args
 
 import msgspec.inspect as inspect
 
-from umilegs.configs.reading import METRES, RADIANS, SECONDS, Angles, Axis, ToolAxes
+from umilegs.configs.reading import METRES, RADIANS, SECONDS, Angles, Axis
 from umilegs.errors import UserError
 
 SETTING = "setting:"
@@ -23,7 +23,7 @@ class Parser(argparse.ArgumentParser):
         words: list[str] = []
         for word in sys.argv[1:] if args is None else args:
             # argparse would take the -y of `--up -y` for an option.
-            words.append(f"{words.pop()}={word}" if words[-1:] == ["--up"] else word)
+            words.append(f"{words.pop()}={word}" if words[-1:] in (["--up"], ["--tool-axes"]) else word)
         options, unknown = super().parse_known_args(words, namespace)
         if unknown:
             close = difflib.get_close_matches(unknown[0].split("=")[0], self._option_string_actions, 1)
@@ -79,7 +79,7 @@ def add_reading(parser: Parser) -> None:
         "--angles",
         choices=get_args(Angles),
         metavar="KIND",
-        help="Of three angles: rotvec, rpy, or Euler axes in the columns' order, fixed (xyz) or moving (ZYX).",
+        help="Of three angles: rotvec, rpy, or the order of the turns about fixed (xyz) or moving (ZYX) axes.",
     )
     add("--angle-unit", choices=RADIANS, help="Of three angles.")
     add("--length-unit", choices=METRES, help="Of positions, and of widths too large for metres. [m]")
@@ -88,8 +88,8 @@ def add_reading(parser: Parser) -> None:
     add("--up", choices=get_args(Axis), help="The axis that points up.")
     add(
         "--tool-axes",
-        choices=get_args(ToolAxes),
-        help="z forward and y down; x forward and z up; or z back and y up, as in ARKit and OpenGL. [umi]",
+        metavar="AHEAD,DOWN",
+        help="The tool's axes along the fingers and down: umi (z,y), x-forward (x,-z), z-back (-z,-y), or any two. [umi]",
     )
     add("--tool-offset", nargs=3, type=number(-2, 2), metavar=("RIGHT", "DOWN", "AHEAD"), help="Metres to the fingertips.")
     add("--camera-tilt", type=number(-90, 90), metavar="DEG", help="How far a tracked camera looks down at the fingers.")

@@ -5,7 +5,8 @@ from typing import Any
 from umilegs.cli.options import SEED, Parser
 
 DATA_HELP = (
-    "A UMI plan or zarr, a UMI-on-Legs pickle, a LeRobot folder, a Stick recording, an ARKit log, TUM text, CSV, "
+    "A UMI plan, session or zarr, a UMI-on-Legs pickle, a LeRobot or RLDS set, a ROS bag, FastUMI's HDF5, a recording from "
+    "iPhUMI, Record3D, the Stick or Stray Scanner, an ARKit log, Motive's or any other CSV, TUM or KITTI text, "
     "or a folder of them."
 )
 

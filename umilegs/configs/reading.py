@@ -9,9 +9,9 @@ SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 RADIANS = {"rad": 1.0, "deg": math.pi / 180}
 
 Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
-# Euler angles are in the columns' order. Lower case turns about the fixed axes and upper case about the moving ones, as in SciPy.
-Angles = Literal["rotvec", "rpy", "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "XYZ", "XZY", "YXZ", "YZX", "ZXY", "ZYX", "ZYZ"]
-ToolAxes = Literal["umi", "x-forward", "z-back"]
+# The order of the turns about x, y and z: about the fixed axes in lower case, and the moving ones in upper case, as in SciPy.
+Angles = Literal["rotvec", "rpy", "xyz", "xzy", "yxz", "yzx", "zxy", "zyx", "XYZ", "XZY", "YXZ", "YZX", "ZXY", "ZYX"]
+TOOL_AXES = {"umi": "z,y", "x-forward": "x,-z", "z-back": "-z,-y"}  # Those that point ahead and down
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Reading:
     length_unit: str | None = None
     time_unit: str | None = None
     up: Axis | None = None
-    tool_axes: ToolAxes | None = None
+    tool_axes: str | None = None
+    """A name from TOOL_AXES, or two axes as they are spelled there."""
     tool_offset: tuple[float, float, float] | None = None
     skip_faulty: bool = False
     angles: Angles | None = None

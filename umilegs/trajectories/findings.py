@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from umilegs.trajectories.duplicates import originals
-from umilegs.trajectories.episode import PICTURES, Episode, Floats, Severity, rotation
+from umilegs.trajectories.episode import PICTURES, Episode, Floats, Severity
 from umilegs.trajectories.formats.units import WIDTH_ADVICE
 from umilegs.trajectories.poses import angle_between
 from umilegs.trajectories.recording import QUATERNION_TOLERANCE, Recording, at_first
@@ -100,19 +100,6 @@ def jump_faults(episode: Episode, steps_s: Floats, travel_m: Floats) -> Iterator
         yield "jump", "error", frame, f"turns by up to {size_deg:.0f} deg at once {where}. {split_advice('jump')}"
 
 
-def up_axis_faults(episode: Episode) -> Iterator[Fault]:
-    """A hand holds a tool upright, between level and pointing down."""
-    right, below, ahead = rotation(episode.tool_quat_w[:: 1 + len(episode.times_s) // 32]).as_matrix()[:, 2].T
-    looks = {
-        "is held upside down": below.mean() > 0.25,
-        "lies on its side": abs(right).mean() > 0.8,
-        "points at the ceiling": ahead.mean() > 0.8,
-        f"spans over {MOST_HEIGHT_SPAN_M} m of height": np.ptp(episode.tool_pos_w[:, 2]) > MOST_HEIGHT_SPAN_M,
-    }
-    if look := next((look for look, holds in looks.items() if holds), None):
-        yield "up axis", "warning", None, f"has a tool that {look}. If it was not so, pass --up y, or check --tool-axes"
-
-
 def faults(episode: Episode) -> Iterator[Fault]:
     yield from episode.flaws
     steps_s = np.diff(episode.times_s)
@@ -123,8 +110,6 @@ def faults(episode: Episode) -> Iterator[Fault]:
     if (bad := abs(np.linalg.norm(episode.tool_quat_w, axis=1) - 1) > QUATERNION_TOLERANCE).any():
         frame, where = at_first(bad)
         yield "quaternion", "error", frame, f"has a quaternion that is not of unit length {where}. Check its columns"
-    else:
-        yield from up_axis_faults(episode)
     widths_m = None if any(flaw.kind == "units" for flaw in episode.flaws) else episode.width_m  # Its reader has asked already
     if widths_m is not None and not -0.01 < widths_m.min() <= widths_m.max() < MOST_WIDTH_M:
         span = f"{widths_m.min():.3g} to {widths_m.max():.3g}"

@@ -35,6 +35,14 @@ def decode_picture(content: bytes, pixels: int | None = None) -> Image:
         raise UserError("a picture is cut short, or is neither JPEG nor PNG") from None
 
 
+def decode_array(content: bytes) -> np.ndarray:
+    """With the channels and depth that it has, as for a depth map."""
+    try:
+        return np.asarray(PIL.Image.open(io.BytesIO(content), formats=["JPEG", "PNG"]))
+    except OSError, PIL.Image.DecompressionBombError:
+        raise UserError("a map is cut short, or is neither JPEG nor PNG") from None
+
+
 def as_jpeg(image: Image) -> bytes:
     PIL.Image.fromarray(image).save(content := io.BytesIO(), "JPEG", quality=92)
     return content.getvalue()

@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from umilegs.trajectories.episode import Floats, rotation
+from umilegs.trajectories.episode import Floats, rotation, wxyz
+
+MAX_AXES_ERROR = 0.05  # Of a rotation matrix that was written with few decimals
 
 
 def product_table() -> Floats:
@@ -51,6 +53,15 @@ def as_row(matrix: Floats) -> Floats:
     products = np.eye(4) + (matrix[..., :3, :3].reshape(*shape, 9) @ AXES_OF_PRODUCTS.T).reshape(*shape, 4, 4)
     quat = np.vecmat(np.eye(4)[products.diagonal(0, -2, -1).argmax(-1)], products)  # Each row is a multiple; this is the longest
     return np.concatenate([matrix[..., :3, 3], quat / np.sqrt(np.vecdot(quat, quat))[..., None]], -1)
+
+
+def quaternions_of_axes(axes: Floats) -> Floats:
+    """wxyz quaternions of stored matrices, and NaN for each that is no rotation."""
+    axes = np.where(abs(axes) < 2, axes, 0)
+    is_rotation = (abs(axes @ axes.mT - np.eye(3)).max((1, 2), initial=0) < MAX_AXES_ERROR) & (np.linalg.det(axes) > 0)
+    quat = np.full((len(axes), 4), np.nan)
+    quat[is_rotation] = wxyz(Rotation.from_matrix(axes[is_rotation]))
+    return quat
 
 
 def angle_between(quat: Floats, other: Floats) -> Floats:

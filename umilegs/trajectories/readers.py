@@ -1,99 +1,87 @@
 """The one way in for recordings: find the format, read it, and apply what the user said about it."""
 
 import importlib
-import itertools
+import os
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from umilegs.configs.reading import METRES, Reading
-from umilegs.errors import UserError
-from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, Episode, rotation, with_continuous_sign, wxyz
+from umilegs.configs.reading import Reading
+from umilegs.errors import NotARecording, UserError
+from umilegs.trajectories.corrections import with_poses_corrected, with_widths_in_metres
+from umilegs.trajectories.duplicates import originals
+from umilegs.trajectories.episode import PICTURES, Episode
 from umilegs.trajectories.findings import faults, findings_in
-from umilegs.trajectories.formats.archive import Archive
-from umilegs.trajectories.formats.phone import Y_UP_TO_WORLD
-from umilegs.trajectories.recording import Recording, blaming, require_frames
+from umilegs.trajectories.formats import phone
+from umilegs.trajectories.formats.recognise import format_of, recordings_under
+from umilegs.trajectories.recording import Recording, require_episodes, require_frames
+from umilegs.trajectories.streams import following
 
-TEXT_SUFFIXES, PICKLE_SUFFIXES, ARCHIVE_SUFFIXES = {".csv", ".tsv", ".txt", ".tum"}, {".pkl", ".pickle"}, {".zip", ".r3d"}
-UP_TO_WORLD = {"x": Rotation.from_euler("y", -90, degrees=True), "y": Y_UP_TO_WORLD}
+Y_AHEAD_TO_X_AHEAD = Rotation.from_euler("z", -90, degrees=True)
 REACHABLE_HEIGHTS_M, LOWERED_TO_M = (-0.5, 1.3), 0.1
 AS_STORED = Reading()
 
 
-def format_of(path: Path) -> str | None:
-    """The module under `formats` that reads it, or None for a folder of recordings."""
-    if path.is_dir():
-        marks = {".zgroup": "replay_buffer", "zarr.json": "replay_buffer", "meta/info.json": "lerobot"}
-        marks |= {"meta_data/info.json": "lerobot", "labels.json": "stick", "metadata": "stick"}
-        return next((module for mark, module in marks.items() if (path / mark).is_file()), None)
-    with path.open("rb") as file:
-        start = file.read(2)
-    if start == b"\x89M" or path.suffix.lower() == ".mcap":
-        return "run_log"
-    if start == b"PK" or path.suffix.lower() in ARCHIVE_SUFFIXES:
-        return "replay_buffer" if Archive(path).folder_of("meta/episode_ends/") is not None else "stick"
-    return "pickles" if start[:1] == b"\x80" or path.suffix.lower() in PICKLE_SUFFIXES else "text"
-
-
-def recordings_under(folder: Path) -> list[Path]:
-    if (folder / "dataset_plan.pkl").is_file():  # A UMI session, whose other files are what the plan was made from
-        return [folder / "dataset_plan.pkl"]
-    found = []
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith((".", "__MACOSX")) or path.name == "r3d_files.txt":
-            continue
-        if path.is_dir():
-            found += [path] if format_of(path) else [] if path.is_symlink() else recordings_under(path)
-        elif path.suffix.lower() in TEXT_SUFFIXES | PICKLE_SUFFIXES | ARCHIVE_SUFFIXES | {".mcap"}:
-            # The Stick's pipeline leaves each archive beside the folder that it made from it.
-            found += [] if (path.with_suffix("") / "labels.json").is_file() else [path]
-    return found
-
-
 def read_one(path: Path, reading: Reading) -> Recording:
+    """With everything corrected but the widths."""
     try:
         recording: Recording = importlib.import_module(f"umilegs.trajectories.formats.{format_of(path)}").read(path, reading)
+    except RecursionError:
+        raise UserError("is nested too deeply to be a recording. Check the path") from None
+    except MemoryError:
+        raise UserError("does not fit in this computer's memory. Split it") from None
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, FileNotFoundError) as problem:
         if isinstance(problem, UserError):
             raise
         raise UserError(f"is cut short or damaged ({type(problem).__name__}: {str(problem)[:200]}). Copy it again") from None
     if not recording.episodes:
         raise UserError("holds no episodes. Check the path")
-    return recording
+    require_frames(count_frames(recording))
+    return with_poses_corrected(recording, reading, is_phone=recording.format in phone.FORMATS)
+
+
+def count_frames(recording: Recording) -> int:
+    return sum(len(episode.times_s) for episode in recording.episodes)
+
+
+def merged(parts: list[Recording], names: list[str]) -> Recording:
+    """One recording of them all. If people face different axes in them, all are turned to face x."""
+    faces_both = len({part.forward for part in parts}) > 1
+    episodes, sources, notes = [], [], [note for part in parts for note in part.notes]
+    for part, name in zip(parts, names, strict=True):
+        is_turned = faces_both and part.forward == "y"
+        episodes += [episode.moved(Y_AHEAD_TO_X_AHEAD) for episode in part.episodes] if is_turned else part.episodes
+        sources += [f"{name}/{source}" for source in part.sources] if part.sources else [name] * len(part.episodes)
+        notes += [f"In a {part.format}, people face y. It is turned by -90 deg to face x, as the others do."] * is_turned
+    formats = " and ".join(dict.fromkeys(part.format for part in parts))
+    ignored = list(dict.fromkeys(name for part in parts for name in part.ignored))
+    return Recording(formats, episodes, list(dict.fromkeys(notes)), "x" if faces_both else parts[0].forward, sources, ignored)
 
 
 def read_folder(folder: Path, reading: Reading) -> Recording:
-    parts: list[Recording] = []
-    sources: list[str] = []
+    parts: dict[str, Recording] = {}
+    ignored, notes, episodes, frames = [], [], 0, 0
     for path in recordings_under(folder):
-        with blaming(f"{path.relative_to(folder)}:"):
-            parts.append(read_one(path, reading))
-        sources += [str(path.relative_to(folder))] * len(parts[-1].episodes)
+        name = os.path.relpath(path, folder)
+        try:
+            parts[name] = read_one(path, reading)
+        except NotARecording:
+            ignored.append(name)
+            continue
+        except UserError as problem:
+            if not reading.skip_faulty:
+                raise UserError(f"{name}: {problem}") from None
+            notes.append(f"{name} is left out, because it {str(problem).rstrip('.')}.")
+            continue
+        require_episodes(episodes := episodes + len(parts[name].episodes))
+        require_frames(frames := frames + count_frames(parts[name]))
     if not parts:
-        raise UserError("holds no recordings. `umilegs data info --help` lists the formats")
-    formats, notes = (dict.fromkeys(texts) for texts in ([p.format for p in parts], [n for p in parts for n in p.notes]))
-    episodes = list(itertools.chain(*(part.episodes for part in parts)))
-    return Recording(" and ".join(formats), episodes, list(notes), parts[0].forward, sources)
-
-
-def corrected(episode: Episode, reading: Reading) -> Episode:
-    """With the rate, unit, up axis and tool that the user gave."""
-    times_s = np.arange(len(episode.times_s)) / reading.rate if reading.rate else episode.times_s
-    scale = METRES[reading.length_unit or "m"]
-    pos_w, quat_w = scale * episode.tool_pos_w, episode.tool_quat_w
-    if reading.tool_axes == "x-forward" or reading.tool_offset:
-        length = np.linalg.norm(quat_w, axis=1, keepdims=True)  # Kept, so that a bad quaternion is still found
-        turn = rotation(np.where(length > 0, quat_w, 1)) * rotation(
-            LEVEL_TOOL_WXYZ if reading.tool_axes == "x-forward" else (1, 0, 0, 0)
-        )
-        pos_w = pos_w + turn.apply(reading.tool_offset or (0, 0, 0))
-        quat_w = with_continuous_sign(wxyz(turn) * length)
-    width_m = None if episode.width_m is None else scale * episode.width_m
-    take_ends = episode.take_ends and corrected(episode.take_ends, replace(reading, up="z"))
-    episode = replace(episode, times_s=times_s, tool_pos_w=pos_w, tool_quat_w=quat_w, width_m=width_m, take_ends=take_ends)
-    return episode.moved(UP_TO_WORLD[str(reading.up)]) if reading.up not in (None, "z") else episode
+        raise UserError(f"holds no recordings. {notes[0] if notes else '`umilegs data info --help` lists the formats'}")
+    notes += [f"{len(ignored):,} file(s) hold no poses and are left out, such as {name}." for name in ignored[:1]]
+    recording = merged(with_widths_in_metres(list(parts.values()), reading), list(parts))
+    return replace(recording, notes=recording.notes + notes, ignored=recording.ignored + ignored)
 
 
 def read_recording(path: Path, reading: Reading = AS_STORED) -> Recording:
@@ -101,18 +89,17 @@ def read_recording(path: Path, reading: Reading = AS_STORED) -> Recording:
     if not (path.is_file() or path.is_dir()):
         raise UserError(f"{path} {'is not a file or a folder' if path.exists() else 'does not exist'}. Check the path.")
     try:
-        recording = read_one(path, reading) if format_of(path) else read_folder(path, reading)
-        require_frames(sum(len(episode.times_s) for episode in recording.episodes))
+        recording = (
+            with_widths_in_metres([read_one(path, reading)], reading)[0] if format_of(path) else read_folder(path, reading)
+        )
+        return following(recording, reading.arm, reading.camera)
     except UserError as problem:
         raise UserError(f"{path}: {str(problem).removeprefix(str(path)).strip().rstrip('.')}.") from None
-    if replace(reading, columns=None, quaternion=None, time_unit=None, skip_faulty=False) != AS_STORED:
-        recording.episodes = [corrected(episode, reading) for episode in recording.episodes]
-    return recording
 
 
 def faulty_episodes(path: Path, recording: Recording, reading: Reading) -> set[int]:
     """Those to leave out, if the user allows it."""
-    errors = [finding for finding in findings_in(recording) if finding.severity == "error"]
+    errors = [finding for finding in findings_in(recording) if finding.severity == "error" and finding.kind != PICTURES]
     faulty = {finding.episode for finding in errors if finding.episode is not None}
     if faulty and not (reading.skip_faulty and len(faulty) < len(recording.episodes)):
         way_round = f", or pass --skip-faulty to leave out {len(faulty)}" if len(faulty) < len(recording.episodes) else ""
@@ -145,9 +132,12 @@ def within_reach(recording: Recording) -> Recording:
 
 
 def split_held_out(episodes: list[Episode], seed: int) -> tuple[list[Episode], list[Episode]]:
-    """Episodes to train on, and a fifth to hold out. A lone episode is trained on."""
-    count = max(1, len(episodes) // 5) if len(episodes) > 1 else 0
-    held_out = set(np.random.default_rng(seed).permutation(len(episodes))[:count])
+    """Episodes to train on, and a fifth to hold out. A lone episode is trained on, and copies stay on one side."""
+    first_of = originals(episodes)
+    distinct = sorted(set(first_of))
+    count = max(1, len(distinct) // 5) if len(distinct) > 1 else 0
+    chosen = {distinct[index] for index in np.random.default_rng(seed).permutation(len(distinct))[:count]}
+    held_out = {number for number, first in enumerate(first_of) if first in chosen}
     return [e for i, e in enumerate(episodes) if i not in held_out], [e for i, e in enumerate(episodes) if i in held_out]
 
 
@@ -156,7 +146,7 @@ def read_episode(path: Path, reading: Reading = AS_STORED, number: int = 0) -> t
     recording = read_recording(path, reading)
     if number >= len(recording.episodes):
         raise UserError(f"{path} has episodes 0 to {len(recording.episodes) - 1}. Pass one of those as --episode.")
-    for _, severity, _, message in faults(recording.episodes[number]):
-        if severity == "error":
+    for kind, severity, _, message in faults(recording.episodes[number]):
+        if severity == "error" and kind != PICTURES:
             raise UserError(f"{path}: {recording.name(number)} {message}.")
     return recording.episodes[number], recording

@@ -1,16 +1,22 @@
 """What a column's name says it holds, and poses from columns so named."""
 
 import re
-from dataclasses import dataclass
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
-from umilegs.configs.reading import METRES, SECONDS, Reading
+from umilegs.configs.reading import METRES, RADIANS, SECONDS, Reading
 from umilegs.errors import UserError
-from umilegs.trajectories.episode import Floats, wxyz
+from umilegs.trajectories.episode import Episode, Floats
+from umilegs.trajectories.formats.units import quaternions_of
+from umilegs.trajectories.poses import quaternions_of_axes
+from umilegs.trajectories.recording import Track, as_episode
+from umilegs.trajectories.streams import meant
 
-RADIANS = {"rad": 1.0, "deg": np.pi / 180}
 UNITS = METRES | SECONDS | RADIANS
 UNIT_WORDS = {
     **{unit: unit for unit in UNITS},
@@ -31,23 +37,37 @@ UNIT_WORDS = {
         "°": "deg",
     },
 }
-OWNER = r"(?:field|observation|state|robot0|tool|tcp|eef|ee|camera|cam|gripper|pose|transform|world)*"
+OWNER = r"(?:field|observation|state|robot0|tool|tcp|eef|ee|camera|cam|gripper|pose|transforms0|transform|world)*"
 POSITION, QUATERNION = "position|pos|translation|trans|location|prsr|t|p", "quaternion|quat|orientation|ori|qrs|q"
 # Each role, and the names that have it, in lower case and without punctuation. A group completes the role.
 ROLES = {
-    "time": r"(?:t|ts|times?|time?stamps?|stamp|seconds|secs|elapsed(?:time)?|fieldheaderstamp)",
+    "time": r"(?:t|ts|times?|time?stamps?|(?:field)?(?:transforms0)?(?:header)?stamp|seconds|secs?|elapsed(?:time)?)",
+    "nanoseconds": r"(?:nanosecs?|nsecs?)",
     "": rf"{OWNER}(?:(?:{POSITION})?([xyz])|([xyz])(?:{POSITION}))",
     "q": rf"{OWNER}(?:(?:{QUATERNION})([wxyz0-4])|([wxyz])(?:{QUATERNION})|(w))",
-    "r": rf"{OWNER}(?:r|rotvec|(?:rot)?axisangle)([wxyz])",
+    "r": rf"{OWNER}r([wxyz])",
+    "v": rf"{OWNER}(?:rotvec|(?:rot)?axisangle)([xyz])",
+    "m": r"r([1-3][1-3])",
     "rot": rf"{OWNER}(?:rot|rotation)([wxyz])",
     "euler ": rf"{OWNER}(roll|pitch|yaw)",
     "width": rf"{OWNER}(?:width|gripper|opening|gripperpos(?:ition)?)",
     "episode": r"(?:episode|ep|demo|take|trial|trajectory|traj)(?:index|idx|id|number|no)?",
     "task": r"(?:task|instruction|languageinstruction|taskdescription)",
     "success": r"(?:is|next)?(?:success|successful|succeeded)",
+    "lost": r"(?:is)?(?:tracking)?(?:lost|occluded)",
+    "tracked": r"(?:is)?(?:tracked|trackingvalid|posevalid)",
+    "body": r"(?:(?:field)?(?:transforms0)?childframeid|rigidbody|body)(?:name|id)?",
 }
-TEXT_ROLES = ("episode", "task", "success")
-EXAMPLE = "--columns time x y z qx qy qz qw"
+TEXT_ROLES = ("episode", "task", "success", "lost", "tracked", "body")
+MATRIX = [f"m{row}{col}" for row in "123" for col in "123"]
+TURNS = [["qw", "qx", "qy", "qz"], MATRIX, ["euler roll", "euler pitch", "euler yaw"]]
+TURNS += [[prefix + axis for axis in "xyz"] for prefix in ("v", "r", "rot")]
+ARM_WORD = re.compile(r"(?<![a-z])(left|right|(?:robot|arm|gripper|hand)\d)(?![a-z\d])", re.IGNORECASE)
+OWNED_POSE = re.compile(
+    r"(.+?)[\W_]+((?:pos|position|translation|orientation|rot|rotation|quat|quaternion)[\W_]*[wxyz]\b.*)", re.I
+)
+NOT_A_POSE = re.compile("action|target|command|cmd|desired|goal|delta|(?<![a-z])vel", re.IGNORECASE)
+EXAMPLE, MAX_NAMES_SHOWN = "--columns time x y z qx qy qz qw", 40
 
 
 @dataclass
@@ -55,11 +75,15 @@ class Column:
     name: str
     role: str | None
     unit: str | None
+    label: str | None = None
+    """The header's own name, where the user gave another."""
 
 
 def column(name: str) -> Column:
     words = re.findall(r"[^\W_]+|°", name.lower())
     unit = UNIT_WORDS.get(words[-1]) if len(words) > 1 else None
+    if len(words) > 1 and words[-2] == "stamp" and re.match("nanosec|nsec", words[-1]):
+        return Column(name, "nanoseconds", None)
     squashed = "".join(words[:-1] if unit else words)
     for role, pattern in ROLES.items():
         if match := re.fullmatch(pattern, squashed):
@@ -71,13 +95,21 @@ def names_a_position(columns: list[Column]) -> bool:
     return {"x", "y", "z"} <= {column.role for column in columns}
 
 
+def as_option(columns: list[Column], skipped: set[int]) -> str:
+    names = [c.name if c.name and index not in skipped else "_" for index, c in enumerate(columns)]
+    return f"--columns {shlex.join(names)}" if len(names) <= MAX_NAMES_SHOWN else EXAMPLE
+
+
 def by_role(columns: list[Column], reading: Reading) -> dict[str, int]:
-    """Each role's column. Rotations end up as qw to qz, rx to rz, or Euler angles."""
+    """Each role's column. The rotation's roles end up as one of TURNS."""
     found: dict[str, int] = {}
-    for index, this in enumerate(columns):
-        if this.role is not None and found.setdefault(this.role, index) != index:
-            pair = f"{columns[found[this.role]].name!r} and {this.name!r}"
-            raise UserError(f"columns {pair} both look like {this.role}. Name each column, with _ for one to skip: {EXAMPLE}")
+    clashes = [i for i, this in enumerate(columns) if this.role is not None and found.setdefault(this.role, i) != i]
+    if clashes:
+        second = columns[clashes[0]]
+        pair = f"{columns[found[str(second.role)]].name!r} and {second.name!r}"
+        raise UserError(
+            f"columns {pair} both look like {second.role}. Put _ for each to skip: {as_option(columns, set(clashes))}"
+        )
     for prefix in ("r", "rot"):
         if f"{prefix}w" in found or (f"{prefix}x" in found and "qw" in found and "qx" not in found):
             found |= {f"q{axis}": found.pop(prefix + axis) for axis in "wxyz" if prefix + axis in found}
@@ -89,44 +121,116 @@ def by_role(columns: list[Column], reading: Reading) -> dict[str, int]:
                 "Pass --quaternion wxyz or xyzw (TUM text is xyzw)"
             )
         found |= {f"q{axis}": found.pop(role) for axis, role in zip(reading.quaternion, numbered, strict=True)}
-    turns = (["qw", "qx", "qy", "qz"], ["rx", "ry", "rz"], ["euler roll", "euler pitch", "euler yaw"])
-    turn = next((roles for roles in turns if set(roles) <= set(found)), None)
+    turn = next((roles for roles in TURNS if set(roles) <= set(found)), None)
     if turn is None or not names_a_position(columns):
-        wanted = "qx qy qz qw, a rotation vector rx ry rz, or roll pitch yaw" if names_a_position(columns) else "x y z"
-        raise UserError(f"has columns {', '.join(c.name for c in columns[:20])}, but not {wanted}. Name them, as in {EXAMPLE}")
-    return {role: found[role] for role in ("time", "x", "y", "z", *turn, "width", *TEXT_ROLES) if role in found}
+        wanted = "qx qy qz qw, three angles rx ry rz, or roll pitch yaw" if names_a_position(columns) else "x y z"
+        names = ", ".join(c.name for c in columns[:MAX_NAMES_SHOWN])
+        raise UserError(f"has columns {names}, but not {wanted}. Name them, as in {EXAMPLE}")
+    return {role: found[role] for role in ("time", "nanoseconds", "x", "y", "z", *turn, "width", *TEXT_ROLES) if role in found}
+
+
+def owner_and_rest(name: str) -> tuple[str | None, str]:
+    """left_pos_x, base.x and /hand/position/x belong to left, base and /hand."""
+    owner, _, last = name.rpartition(".")
+    if NOT_A_POSE.search(name):
+        return None, name
+    is_known = column(name).role is not None
+    if not is_known and (match := OWNED_POSE.fullmatch(name)) and not ARM_WORD.search(name):
+        return match[1], match[2]
+    is_dotted = owner and re.fullmatch(r"q?[xyz]|qw|width", last) and not OWNED_POSE.fullmatch(name)
+    if is_dotted and (ARM_WORD.search(owner) or not is_known):
+        return owner, last
+    if word := ARM_WORD.search(name):
+        rest = name[: word.start()] + name[word.end() :]
+        return word[1].lower(), match[2] if (match := OWNED_POSE.fullmatch(rest)) else rest
+    return None, name
+
+
+def chosen_body(bodies: list[str], reading: Reading) -> str:
+    if given := reading.body or reading.topic or reading.arm:
+        return meant(given, bodies, "--body")
+    if len(bodies) > 1:
+        raise UserError(f"tracks {len(bodies)} bodies. Pass the gripper's as --body: {', '.join(bodies[:MAX_NAMES_SHOWN])}")
+    return bodies[0]
+
+
+def roles_by_arm(columns: list[Column], reading: Reading) -> dict[str | None, dict[str, int]]:
+    """As `by_role`, for each arm that has a whole pose. The first also gets the columns of no owner, such as the time."""
+    owners, rests = zip(*(owner_and_rest(this.name) for this in columns), strict=True)
+    roles = [column(rest).role if owner else this.role for this, owner, rest in zip(columns, owners, rests, strict=True)]
+    roles_of: dict[str | None, set[str | None]] = {None: set()}
+    for index, this in enumerate(columns):
+        roles[index] = "width" if this.role == "width" else roles[index]  # The user may have chosen it
+        roles_of.setdefault(owners[index], set()).add(roles[index])
+    posed = [owner for owner, own in roles_of.items() if {"x", "y", "z"} <= own and len(own - {None, "width"}) >= 6]
+    arms = [owner for owner in posed if owner is None or ARM_WORD.search(owner)]
+    if posed and (not arms or (reading.body and any(posed))):
+        arms = [chosen_body([owner for owner in posed if owner], reading)]
+    if arms in ([], [None]):
+        return {None: by_role(columns, reading)}
+    found = {}
+    for arm in arms:
+        shared = roles_of[None] - roles_of[arm] - set(chain(*TURNS)) if arm == arms[0] else set()
+        is_own = [owner == arm or (owner is None and role in shared) for role, owner in zip(roles, owners, strict=True)]
+        own = [replace(this, role=role if mine else None) for this, role, mine in zip(columns, roles, is_own, strict=True)]
+        found[arm] = by_role(own, reading)
+    return found
 
 
 def scale(this: Column, given: str | None, units: dict[str, float]) -> float:
-    """The factor that a column's own unit calls for."""
+    """The factor that a column's own unit calls for. Where the user gave the unit, that is applied later, to every format."""
     if this.unit is not None and (this.unit not in units or given not in (None, this.unit)):
         raise UserError(
             f"column {this.name!r} is in {this.unit}, not in {given or ' or '.join(units)}. Mend the name or the option"
         )
-    return units[this.unit] if this.unit else 1.0
+    return units[this.unit] if this.unit and not given else 1.0
+
+
+def turns(values: Mapping[str, Floats], columns: Mapping[str, Column], reading: Reading) -> tuple[Floats, list[str]]:
+    """wxyz quaternions, and notes."""
+    roles = next(roles for roles in TURNS if roles[0] in values)
+    stacked = np.column_stack([values[role] for role in roles])
+    if len(roles) != 3:
+        return stacked if len(roles) == 4 else quaternions_of_axes(stacked.reshape(-1, 3, 3)), []
+    has_units = all(columns[role].unit for role in roles)
+    angles = stacked * [scale(columns[role], reading.angle_unit, RADIANS) if has_units else 1.0 for role in roles]
+    unit = "rad" if has_units else None
+    if roles[0] == "euler roll":
+        notes = ["Angles are read as Rz(yaw) Ry(pitch) Rx(roll). Pass --angles for another order."] * (not reading.angles)
+        return quaternions_of(angles, reading, "rpy", unit), notes
+    if roles[0] == "vx" or (roles[0] == "rx" and reading.columns):
+        notes = ["rx, ry and rz are read as a rotation vector. Pass --angles if not."] * (roles[0] == "rx" and not reading.angles)
+        return quaternions_of(angles, reading, "rotvec", unit), notes
+    return quaternions_of(angles, reading, None, unit), []  # Universal Robots' rx ry rz is a rotation vector, and others' is not
 
 
 def poses(
-    values: dict[str, Floats], columns: dict[str, Column], reading: Reading
+    values: Mapping[str, Floats], columns: Mapping[str, Column], reading: Reading
 ) -> tuple[Floats, Floats, Floats | None, list[str]]:
-    """Positions, rotations as `as_episode` takes them, widths, and notes. --length-unit is applied later, to every format."""
+    """Positions, wxyz quaternions, widths, and notes, from each role's values and column."""
+    pos_w = np.column_stack([values[axis] * scale(columns[axis], reading.length_unit, METRES) for axis in "xyz"])
+    width_m = values.get("width")
+    if width_m is not None and not reading.gripper_range:
+        width_m = width_m * scale(columns["width"], reading.width_unit, METRES)
+    quat_w, notes = turns(values, columns, reading)
+    return pos_w, quat_w, width_m, notes
 
-    def length(role: str) -> Floats:
-        factor = scale(columns[role], reading.length_unit, METRES)
-        return values[role] if reading.length_unit else values[role] * factor
 
-    pos_w = np.column_stack([length(axis) for axis in "xyz"])
-    width_m = length("width") if "width" in values else None
-    if "qw" in values:
-        return pos_w, np.column_stack([values[f"q{axis}"] for axis in "wxyz"]), width_m, []
-    roles = [role for role in values if role.startswith(("r", "euler"))]
-    angles = np.column_stack([values[role] * scale(columns[role], None, RADIANS) for role in roles])
-    if "rx" in values:
-        return pos_w, angles, width_m, ["rx, ry and rz are read as a rotation vector."]
-    if not np.isfinite(angles).all():
-        return pos_w, angles, width_m, []
-    if abs(angles).max() > 2 * np.pi + 0.01:
-        raise UserError(
-            f"has angles up to {abs(angles).max():.0f}. If they are degrees, name them roll_deg, pitch_deg and yaw_deg"
-        )
-    return pos_w, wxyz(Rotation.from_euler("xyz", angles)), width_m, ["Angles are read as Rz(yaw) Ry(pitch) Rx(roll)."]
+def tracks(
+    values: Mapping[int, Floats], columns: list[Column], arms: dict[str | None, dict[str, int]], reading: Reading
+) -> tuple[dict[str | None, Track], list[str]]:
+    """Each arm's rows, and notes, from each column's values."""
+    found, notes = {}, []
+    for arm, roles in arms.items():
+        own = {role: values[index] for role, index in roles.items() if index in values}
+        pos_w, quat_w, width_m, assumed = poses(own, {role: columns[index] for role, index in roles.items()}, reading)
+        found[arm] = Track(pos_w, quat_w, width_m)
+        notes += assumed
+    return found, list(dict.fromkeys(notes))
+
+
+def episode_of_arms(times_s: Floats, arms: dict[str | None, Track], **labels: Any) -> Episode:
+    """`as_episode`, with the first arm as the one that the robot follows."""
+    (arm, first), *others = arms.items()
+    other_arms = {str(name): track for name, track in others}
+    return as_episode(times_s, first.pos_w, first.turn_w, first.width_m, other_arms=other_arms, arm=arm, **labels)

@@ -1,194 +1,180 @@
-"""Poses as text: CSV with named columns, TUM trajectories and ARKit pose logs."""
+"""Poses as text: CSV with named columns, TUM and KITTI trajectories, `rostopic` output and ARKit pose logs."""
 
-import csv
-import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
-from umilegs.configs.reading import SECONDS, Reading
-from umilegs.errors import UserError
-from umilegs.files import read_limited
-from umilegs.trajectories.episode import Floats, wxyz
+from umilegs.configs.reading import Reading
+from umilegs.errors import NotARecording, UserError
+from umilegs.trajectories.axes import SAMPLES, awkwardness, in_usual_axes, tool_turn, world_turn
+from umilegs.trajectories.episode import Floats
 from umilegs.trajectories.formats import phone
-from umilegs.trajectories.formats.columns import (
-    EXAMPLE,
-    TEXT_ROLES,
-    UNIT_WORDS,
-    Column,
-    by_role,
-    column,
-    names_a_position,
-    poses,
-    scale,
-)
-from umilegs.trajectories.recording import MOST_BYTES, Recording, as_episode, blaming, require_frames
+from umilegs.trajectories.formats.columns import EXAMPLE, UNIT_WORDS, Column, column, owner_and_rest, roles_by_arm
+from umilegs.trajectories.formats.csv_writer import CSV_FORMAT
+from umilegs.trajectories.formats.rows import read_rows, unguarded
+from umilegs.trajectories.formats.table import DELIMITERS, FILLERS, Table, cells, count_numbers, head_of, is_comment
+from umilegs.trajectories.formats.units import assumptions
+from umilegs.trajectories.poses import quaternions_of_axes, to_axes
+from umilegs.trajectories.recording import Recording
 
-DELIMITERS = ("\t", ";", "|", ",", None)  # None is any run of spaces
-FILLERS = ' \t,;|"'
-COMMENT = re.compile(r"""[ \t,;|"]*(?!#(?:N/A|[A-Z/0]+[!?]|#+)"?[,;\t|]\s*"?-?\d)(?:#|//|%)""")  # But not a spreadsheet's #REF!
-MOST_PREAMBLE_LINES, LEAST_NUMBERS, ARKIT_COLUMNS = 500, 6, 13
-NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf)", re.IGNORECASE)
-ANSWERS = {"": None} | dict.fromkeys(("1", "1.0", "true", "yes", "y", "success"), True)
-ANSWERS |= dict.fromkeys(("0", "0.0", "false", "no", "n", "failure", "fail", "failed"), False)
+OUR_TITLE = re.compile(r"\W*umilegs CSV format (\d+)\W+forward ([xy])")
+MATRIX_ROWS = ["r11", "r12", "r13", "x", "r21", "r22", "r23", "y", "r31", "r32", "r33", "z"]
+POSITION_AND_XYZW = ["x", "y", "z", "qx", "qy", "qz", "qw"]
+ROS2_ECHO = ["sec", "nanosec", "frame_id", *POSITION_AND_XYZW]
+FASTUMI_POSE = ["Pos X", "Pos Y", "Pos Z", "Q_X", "Q_Y", "Q_Z", "Q_W"]
+FASTUMI_ROLES = {"Start Time": "episode", "Frame Timestamp": "time"}
+MIN_ARKIT_STEP_NS = 1e6
+W_FIRST_IF_LESS_AWKWARD_BY, W_FIRST_IF_POSITIVE_AND_WITHIN = 0.8, 1.25
 
 
-def cells(line: str, delimiter: str | None) -> list[str]:
-    if delimiter is None:
-        return [cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+(?:\s[(\[][^\s]*[)\]])?', line)]
+def header_in(line: str) -> tuple[list[Column], str] | None:
+    """The columns and their delimiter, if the line names a position."""
+    for delimiter in DELIMITERS:
+        names = cells(re.sub(r"\s(?=[(\[])", "", line) if delimiter == " " else line, delimiter)
+        if is_comment(line):
+            names = cells(re.sub(r"\s(?=[(\[])", "", line).lstrip("#/% "), delimiter) if names[0].strip("#/%") == "" else names
+            names[:1] = [name.lstrip("#/% ") for name in names[:1]]
+        if {"x", "y", "z"} <= {column(owner_and_rest(name)[1]).role for name in names}:
+            return [column(name) for name in names], delimiter
+    return None
+
+
+def with_units_row(table: Table, header: list[Column]) -> list[Column]:
+    """A row of units under the header joins it."""
+    at = next((n for n in range(table.start, len(table.head)) if table.head[n].strip(FILLERS)), None)
+    row = [] if at is None else cells(table.head[at], table.delimiter)
+    units = [UNIT_WORDS.get(cell.strip("()[]").lower()) for cell in row]
+    if at is None or not any(units) or count_numbers(row):
+        return header
+    table.start = at + 1
+    return [replace(this, unit=this.unit or unit) for this, unit in zip(header, [*units, *[None] * len(header)], strict=False)]
+
+
+def table_and_header(path: Path) -> tuple[Table, list[Column] | None]:
+    """Titles and comments above the header are passed over. A commented header counts only if there is no other."""
+    head, table = head_of(path), None
+    try:
+        table = Table.from_first_numbers(path, head)
+    except NotARecording:
+        if not any(map(header_in, head)):
+            raise
+    above = enumerate(head[: table.start] if table else head)
+    headers = [(not is_comment(line), n, found) for n, line in above if line.strip(FILLERS) and (found := header_in(line))]
+    if table and not headers:
+        return table, None
+    _, at, (header, delimiter) = max(headers, key=lambda found: found[:2])
+    table = Table(path, head, table.delimiter if table else delimiter, at + 1, head[at])
+    return table, with_units_row(table, header)
+
+
+def tum_order(table: Table, reading: Reading) -> list[str]:
+    """TUM text has w last, yet some programs write it first. Where the poses look more natural so, the user is asked."""
+    rows = [[cell.replace(",", ".") for cell in row[4:8]] for row in table.sample if count_numbers(row[4:8]) == 4]
+    stored = np.array(rows, str).astype(float).reshape(-1, 4)
+    stored = stored[abs(np.linalg.norm(stored, axis=1) - 1) < 0.1]
+    if len(stored):
+        world, tool = world_turn(reading.up or "z").as_matrix(), tool_turn(reading.tool_axes or "umi").as_matrix()
+        some = stored[:: 1 + len(stored) // SAMPLES]
+        w_first, w_last = (awkwardness(world @ to_axes(quat) @ tool) for quat in (some, np.roll(some, 1, axis=1)))
+        only_first_is_positive = stored[:, 0].min() >= 0 > stored[:, 3].min()  # Many programs keep w positive
+        margin = W_FIRST_IF_POSITIVE_AND_WITHIN if only_first_is_positive else W_FIRST_IF_LESS_AWKWARD_BY
+        starts_unturned = abs(stored[0]) > 1 - 1e-5
+        if starts_unturned[0] or (w_first < margin * w_last and not starts_unturned[3]):
+            raise UserError(
+                "is named as TUM text, which has w last, but looks as if w were first. Pass --quaternion wxyz or xyzw"
+            )
+    return POSITION_AND_XYZW
+
+
+def unnamed_layout(table: Table, reading: Reading) -> tuple[str, list[str], list[str]]:
+    """The format's name, its columns' names, and notes."""
+    if table.width == 8 and table.path.suffix.lower() == ".tum" and not reading.quaternion:
+        note = "The quaternions are read with w last, as in TUM text. Pass --quaternion wxyz if it is first."
+        return "text", ["time", *tum_order(table, reading)], [note]
+    if table.width == 8:
+        return "text", ["time", "x", "y", "z", "q0", "q1", "q2", "q3"], []
+    if table.width == len(ROS2_ECHO) and not count_numbers(table.sample[0][2:3]):
+        return "ROS text", ROS2_ECHO, []
+    if table.width in (12, 13, 16, 17):
+        names = ["time"] * (table.width % 2) + MATRIX_ROWS + ["_"] * 4 * (table.width > 13)
+        rows = [row[: table.width] for row in table.sample if count_numbers(row[: table.width]) == table.width]
+        stored = np.array([[float(cell.replace(",", ".")) for cell in row] for row in rows]).reshape(-1, table.width)
+        matrices = stored[:, table.width % 2 :].reshape(len(stored), table.width // 4, 4)
+        is_pose = np.isfinite(quaternions_of_axes(matrices[:, :3, :3])[:, 0]) & (abs(matrices[:, 3:, :3]) < 1e-6).all((1, 2))
+        if 2 * is_pose.sum() > len(stored):
+            is_arkit = table.width == 13 and len(stored) > 1 and np.median(np.diff(stored[:, 0])) > MIN_ARKIT_STEP_NS
+            return "ARKit log" if is_arkit else "KITTI poses", names, []
+    example = EXAMPLE if table.width >= 8 else "--columns x y z qx qy qz qw"
+    raise UserError(
+        f"has {table.width} columns, and no header that names x, y and z. Add one, or name each, with _ to skip one: {example}"
+    )
+
+
+def ros_columns(table: Table, header: list[Column]) -> list[Column]:
+    """`rostopic echo -p` gives the time of arrival, then the message's own stamp if it has one, both in nanoseconds."""
+    clocks = [index for index, this in enumerate(header) if this.role == "time"]
+    used = next((index for index in reversed(clocks) if any(cell.strip("0") for cell in table.sampled(index))), None)
+    unit = "ns" if used is not None and all(cell.isdigit() for cell in table.sampled(used)) else None
     return [
-        cell.strip() for cell in next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
+        replace(this, unit=unit) if index == used else Column(f"ros_{this.name}_ns", None, None) if index in clocks else this
+        for index, this in enumerate(header)
     ]
 
 
-def count_numbers(line: str, delimiter: str | None) -> int:
-    return sum(bool(NUMBER.fullmatch(cell)) for cell in cells(line, delimiter))
+def kitti_times(path: Path) -> Floats | None:
+    return np.loadtxt(times, ndmin=1) if (times := path.with_name("times.txt")).is_file() and times != path else None
 
 
-def header_in(line: str) -> list[Column] | None:
-    splits = ([column(name) for name in cells(line.lstrip("#/% "), delimiter)] for delimiter in DELIMITERS)
-    return next((columns for columns in splits if names_a_position(columns)), None)
-
-
-@dataclass
-class Table:
-    header: list[Column] | None
-    rows: list[str]
-    line_numbers: list[int]
-    delimiter: str | None
-
-    @classmethod
-    def parse(cls, text: str) -> Table:
-        """Titles, comments, empty rows and repeats of the header are dropped. A row of units joins the header."""
-        lines = text.splitlines()
-        filled = [n for n, line in enumerate(lines) if line.strip(FILLERS)]
-        uncommented = [n for n in filled if not COMMENT.match(lines[n])]
-        counts = ((n, {d: count_numbers(lines[n], d) for d in DELIMITERS}) for n in uncommented[:MOST_PREAMBLE_LINES])
-        first, numbers = next(((n, count) for n, count in counts if max(count.values()) >= LEAST_NUMBERS), (0, None))
-        if numbers is None:
-            raise UserError("has no rows of poses. `umilegs data info --help` lists the formats")
-        delimiter = max(numbers, key=numbers.__getitem__)
-        above = [n for n in filled if n < first][-MOST_PREAMBLE_LINES:]
-        headers = [(n in uncommented[: len(above)], n, header) for n in above if (header := header_in(lines[n]))]
-        _, at, header = max(headers, key=lambda found: found[:2], default=(False, first - 1, None))
-        kept = [n for n in uncommented if n > at and (header is None or lines[n] != lines[at])]
-        if header is not None and kept[0] < first:
-            units = [UNIT_WORDS.get(cell.strip("()[]").lower()) for cell in cells(lines[kept[0]], delimiter)]
-            if any(units) and not count_numbers(lines[kept[0]], delimiter):
-                header = [
-                    Column(c.name, c.role, c.unit or unit)
-                    for c, unit in zip(header, [*units, *[None] * len(header)], strict=False)
-                ]
-                del kept[0]
-        require_frames(len(kept))
-        return cls(header, [lines[n] for n in kept], [n + 1 for n in kept], delimiter)
-
-    def width(self) -> int:
-        return len(cells(self.rows[0].rstrip(self.delimiter), self.delimiter))
-
-    def numbers(self, indices: list[int], width: int) -> Floats:
-        """Refuses rows that are longer than `width`, as decimal commas between commas make them."""
-        rows, delimiter = self.rows, self.delimiter
-        if delimiter != "," and any("," in row for row in rows):
-            picked = [[*cells(row, delimiter), *[""] * width] for row in rows[:1000]]
-            if {".", ","} <= set("".join(row[index] for row in picked for index in indices)):
-                raise UserError("has both points and commas in its numbers. Save them with no thousands separator")
-            rows = [row.replace(",", ".") for row in rows]
-        lengths = [row.count(delimiter) + 1 if delimiter else len(row.split()) for row in rows]
-        try:
-            if all(length <= width or not any(cells(row, delimiter)[width:]) for length, row in zip(lengths, rows, strict=True)):
-                return np.loadtxt(rows, delimiter=delimiter, usecols=indices, quotechar='"', comments=None, ndmin=2)
-        except ValueError:
-            pass
-        parsed = []
-        for number, row in zip(self.line_numbers, self.rows, strict=True):
-            found = cells(row, delimiter)
-            if len(found) <= max(indices) or any(found[width:]):
-                raise UserError(f"line {number} has {len(found)} values in place of {width}. Mend or remove it")
-            if bad := [index for index in indices if not NUMBER.fullmatch(found[index])]:
-                raise UserError(
-                    f"line {number} has {found[bad[0]][:40]!r} in column {bad[0] + 1}, which is no number. Mend or remove it"
-                )
-            parsed.append([float(found[index].replace(",", ".")) for index in indices])
-        return np.array(parsed)
-
-    def texts(self, index: int) -> list[str]:
-        if self.delimiter is None or any('"' in row for row in self.rows):
-            return ["".join(cells(row, self.delimiter)[index : index + 1]) for row in self.rows]
-        return ["".join(row.split(self.delimiter)[index : index + 1]).strip() for row in self.rows]
-
-
-def from_arkit(table: Table) -> Recording:
+def read_arkit(table: Table, reading: Reading) -> Recording:
     """Nanoseconds, then the camera's 3x4 pose row by row, in a y-up world."""
-    rows = table.numbers(list(range(ARKIT_COLUMNS)), ARKIT_COLUMNS)
-    turn, pos = np.split(rows[:, 1:].reshape(-1, 3, 4), [3], 2)
-    if not (sound := (abs(turn @ turn.mT - np.eye(3)).max((1, 2)) < 0.05) & (np.linalg.det(np.nan_to_num(turn)) > 0)).all():
-        problem = f"line {table.line_numbers[sound.argmin()]} holds no rotation matrix"
-        raise UserError(f"has 13 unnamed columns like an ARKit log, but {problem}. Mend it, or name them: {EXAMPLE} _ _ _ _ _")
-    to_world = phone.upright(phone.Y_UP_TO_WORLD * Rotation.from_matrix(turn) * phone.OPTICAL_IN_CAMERA)
-    pos_w = phone.above_surface(phone.Y_UP_TO_WORLD.apply(pos[..., 0]))
-    with blaming("episode 0"):
-        return Recording("ARKit log", [as_episode((rows[:, 0] - rows[0, 0]) * SECONDS["ns"], pos_w, wxyz(to_world))], phone.NOTES)
+    columns = [column(name) for name in ("time_ns", *MATRIX_ROWS)]
+    camera = read_rows("ARKit log", table, columns, roles_by_arm(columns, Reading()), Reading(rate=reading.rate))
+    return phone.as_tool(camera, phone.OPTICAL_IN_CAMERA, reading)
 
 
-def answer(texts: list[str]) -> bool | None:
-    """A success label may be on every row, or only where the episode succeeds."""
-    if unknown := {text.lower() for text in texts} - set(ANSWERS):
-        raise UserError(f"has the success label {min(unknown)!r}. Use true or false")
-    return max((ANSWERS[text.lower()] for text in texts if text), default=None, key=bool)
-
-
-def named_columns(path: Path, table: Table, reading: Reading) -> list[Column]:
-    if reading.columns:
-        return [column(name) for name in reading.columns]
-    if table.header is not None:
-        return table.header
-    if table.width() != 8:
-        raise UserError(f"has {table.width()} columns, and no header that names x, y and z. Add one, or name them: {EXAMPLE}")
-    quaternion = (
-        ["qx", "qy", "qz", "qw"] if path.suffix.lower() == ".tum" and not reading.quaternion else ["q0", "q1", "q2", "q3"]
-    )
-    return [column(name) for name in ("time", "x", "y", "z", *quaternion)]
-
-
-def own_or_above(above: str, name: str) -> str:
-    """A spreadsheet names a group once."""
-    return name or above
+def read_ours(table: Table, header: list[Column], title: re.Match[str], reading: Reading) -> Recording:
+    """Its fields may have any name, so only the names that we write have roles."""
+    if int(title[1]) != CSV_FORMAT:
+        raise UserError(f"has CSV format {title[1]}, and this umilegs reads {CSV_FORMAT}. Upgrade umilegs")
+    index_of = {this.name: index for index, this in reversed(list(enumerate(header)))}
+    pose = [*POSITION_AND_XYZW, "width"]
+    own = ("time", *pose, "episode", "task", "success")
+    arms: dict[str | None, dict[str, int]] = {None: {role: index_of[role] for role in own if role in index_of}}
+    for arm in (this.name.removesuffix(".width") for this in header if this.name.endswith(".width")):
+        if all(f"{arm}.{role}" in index_of for role in pose):
+            arms[arm] = {role: index_of[f"{arm}.{role}"] for role in pose}
+    columns = [Column(unguarded(this.name), None, None) for this in header]
+    return replace(read_rows("text", table, columns, arms, reading), forward="x" if title[2] == "x" else "y")
 
 
 def read(path: Path, reading: Reading) -> Recording:
-    try:
-        table = Table.parse(read_limited(path, MOST_BYTES // 2).decode("utf-8-sig"))
-    except UnicodeDecodeError, csv.Error:
-        raise UserError("is not UTF-8 text. Save it as UTF-8; `umilegs data info --help` lists the other formats") from None
-    if table.header is None and not reading.columns and table.width() == ARKIT_COLUMNS:
-        return from_arkit(table)
-    columns = named_columns(path, table, reading)
-    found = by_role(columns, reading)
-    if "time" not in found and not reading.rate:
-        raise UserError("has no column named time. Name one so, or pass --rate")
-    numeric = {role: index for role, index in found.items() if role not in TEXT_ROLES and not (role == "time" and reading.rate)}
-    values = dict(zip(numeric, table.numbers(list(numeric.values()), len(columns)).T, strict=True))
-    pos_w, turn_w, width_m, notes = poses(values, {role: columns[index] for role, index in found.items()}, reading)
-    stamps, tick_s = np.arange(len(pos_w), dtype=float), 1.0
-    if "time" in values:
-        own_s = scale(columns[found["time"]], reading.time_unit, SECONDS)
-        stamps, tick_s = values["time"], SECONDS[reading.time_unit] if reading.time_unit else own_s
-    texts = {role: table.texts(found[role]) if role in found else [""] * len(pos_w) for role in TEXT_ROLES}
-    names = itertools.accumulate(texts["episode"], own_or_above)
-    rows_of: dict[str, list[int]] = {}
-    for row, name in enumerate(names):
-        rows_of.setdefault(name, []).append(row)
-
-    episodes = []
-    for number, rows in enumerate(rows_of.values()):
-        with blaming(f"episode {number}, from line {table.line_numbers[rows[0]]},"):
-            task = next(filter(None, (texts["task"][row] for row in rows)), None)
-            success = answer(list({texts["success"][row] for row in rows}))
-            times_s = (stamps[rows] - np.nan_to_num(stamps[rows[0]])) * tick_s
-            widths_m = None if width_m is None else width_m[rows]
-            episodes.append(as_episode(times_s, pos_w[rows], turn_w[rows], widths_m, task=task, success=success))
-    return Recording("text", episodes, notes)
+    table, header = table_and_header(path)
+    is_as_written = {*POSITION_AND_XYZW} <= {this.name for this in header or []} and not (reading.columns or reading.gripper)
+    if header and is_as_written and (title := OUR_TITLE.match(table.head[0])):
+        return read_ours(table, header, title, reading)
+    name, notes = "text", list[str]()
+    names = [this.name for this in header or []]
+    if reading.columns:
+        columns = [column(given) for given in reading.columns]
+        if len(columns) == len(names):  # So that what is skipped can be listed by name
+            columns = [replace(this, label=own) for this, own in zip(columns, names, strict=True)]
+    elif header is None:
+        name, names, notes = unnamed_layout(table, reading)
+        if name == "ARKit log":
+            return read_arkit(table, reading)
+        columns = [column(known) for known in names]
+    elif any(known.startswith("field.") for known in names):
+        name, columns = "ROS text", ros_columns(table, header)
+    elif names[-7:] == FASTUMI_POSE:
+        name, columns = "FastUMI CSV", [replace(this, role=FASTUMI_ROLES.get(this.name, this.role)) for this in header]
+    else:
+        columns = header
+    times_s = kitti_times(path) if name == "KITTI poses" and table.width % 2 == 0 else None
+    recording = read_rows(name, table, columns, None, reading, times_s)
+    if name == "FastUMI CSV":
+        recording = in_usual_axes(recording, "x-forward", reading)
+    states_unit = name in ("ROS text", "FastUMI CSV") or any(this.unit for this in columns if this.role == "x")
+    notes += assumptions(reading, states_unit=states_unit, states_tool=name == "FastUMI CSV")
+    return replace(recording, notes=recording.notes + notes)

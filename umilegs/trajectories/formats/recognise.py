@@ -1,0 +1,138 @@
+"""Which module under `formats` reads a path, and which paths in a folder are recordings."""
+
+import contextlib
+import itertools
+import re
+from pathlib import Path
+
+from umilegs.errors import UserError
+from umilegs.files import require_content
+from umilegs.trajectories.formats.archive import Archive
+
+FOLDER_MARKS = {
+    ".zgroup": "replay_buffer",
+    "zarr.json": "replay_buffer",
+    "meta/info.json": "lerobot",
+    "meta_data/info.json": "lerobot",
+    "labels.json": "record3d",
+    "metadata": "record3d",
+    "features.json": "rlds",
+}
+SUFFIXES = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".tum", ".kitti"), "text"),
+    **dict.fromkeys((".pkl", ".pickle"), "pickles"),
+    **dict.fromkeys((".zip", ".r3d"), "archive"),
+    **dict.fromkeys((".h5", ".hdf5"), "hdf5"),
+    **dict.fromkeys((".bag", ".db3"), "ros"),
+    ".mcap": "mcap",
+}
+FIRST_BYTES = {
+    rb"\x89MCAP": "mcap",
+    rb"PK\x03\x04": "archive",
+    rb"\x89HDF": "hdf5",
+    rb"#ROSBAG": "ros",
+    rb"\x80": "pickles",
+    rb'(\xef\xbb\xbf)?"?Format Version"?[,;\t]': "motive",
+}
+IPHUMI_NAME = re.compile(r"(.*_)?(right|left|head)\.json")
+SIDES = ("right", "left", "head")
+MAX_DEPTH, SNIFFED_BYTES, MAX_SNIFFED_RECORDS = 32, 4096, 100
+
+
+def start_of(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(SNIFFED_BYTES)
+
+
+def is_ros_mcap(path: Path) -> bool:
+    from mcap.records import Channel, Header
+    from mcap.stream_reader import StreamReader
+
+    with contextlib.suppress(Exception), path.open("rb") as file:  # The reader that is chosen says what is wrong
+        for record in itertools.islice(StreamReader(file).records, MAX_SNIFFED_RECORDS):
+            if isinstance(record, Header) and record.profile.startswith("ros"):
+                return True
+            if isinstance(record, Channel):
+                return record.message_encoding in ("cdr", "ros1")
+    return False
+
+
+def umi_demos(folder: Path) -> Path | None:
+    """The folder of demonstrations, given it or its session."""
+    for demos in (folder / "demos", folder):
+        if any(demos.glob("demo_*/camera_trajectory.csv")) or (demos != folder and any(demos.glob("*/camera_trajectory.csv"))):
+            return demos
+    return None
+
+
+def iphumi_sides(path: Path) -> dict[str, Path]:
+    """Each phone's file of one demonstration. They lie in one folder, or in folders that are named like them."""
+    match = IPHUMI_NAME.fullmatch(path.name)
+    stems = {side: f"{match[1] or ''}{side}" for side in SIDES} if match else {}
+    has_own_folder = path.parent.name == path.stem
+    files = {side: (path.parent.with_name(s) if has_own_folder else path.parent) / f"{s}.json" for side, s in stems.items()}
+    return {side: file for side, file in files.items() if file.is_file()}
+
+
+def folder_format(folder: Path) -> str | None:
+    if marked := next((module for mark, module in FOLDER_MARKS.items() if (folder / mark).is_file()), None):
+        return marked
+    if b"rosbag2" in start_of(folder / "metadata.yaml"):
+        return "ros"
+    if (folder / "odometry.csv").is_file() and any((folder / name).is_file() for name in ("camera_matrix.csv", "rgb.mp4")):
+        return "stray"
+    if re.search(rb'"(poses|K|initPose|frameTimestamps|perFrameIntrinsicCoeffs)"', start_of(folder / "metadata.json")):
+        return "record3d"
+    return "umi_session" if not (folder / "dataset_plan.pkl").is_file() and umi_demos(folder) else None
+
+
+def format_of(path: Path) -> str | None:
+    """The module that reads it, or None for a folder of recordings."""
+    if path.is_dir():
+        return folder_format(path)
+    require_content(path)
+    start = start_of(path)
+    if ".tfrecord" in path.name:
+        return "rlds"
+    if IPHUMI_NAME.fullmatch(path.name):
+        return "iphumi"
+    if path.name in ("metadata", "metadata.json", "labels.json"):
+        return "record3d"
+    if path.name == "odometry.csv" and (start.startswith(b"timestamp, frame, x") or folder_format(path.parent) == "stray"):
+        return "stray"
+    kind = next((kind for mark, kind in FIRST_BYTES.items() if re.match(mark, start)), SUFFIXES.get(path.suffix.lower(), "text"))
+    if kind == "archive":
+        return "replay_buffer" if Archive(path).folder_of("meta/episode_ends/") is not None else "record3d"
+    return kind if kind != "mcap" else "ros" if is_ros_mcap(path) else "run_log"
+
+
+def is_by_product(path: Path, is_fastumi: bool) -> bool:
+    """Made from, or on the way to, a recording beside it."""
+    return (
+        path.name == "r3d_files.txt"
+        or (is_fastumi and path.name in ("states.csv", "csv", "camera"))
+        or (path.is_file() and (path.with_suffix("") / "labels.json").is_file())  # The Stick's pipeline keeps its archives
+    )
+
+
+def recordings_under(folder: Path, depth: int = 0) -> list[Path]:
+    if depth > MAX_DEPTH:
+        raise UserError(f"has folders nested over {MAX_DEPTH} deep. Pass the one that holds the recordings")
+    if (folder / "dataset_plan.pkl").is_file():  # A UMI session, whose other files are what the plan was made from
+        return [folder / "dataset_plan.pkl"]
+    paths = [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX"))]
+    if phones := [path for path in paths if IPHUMI_NAME.fullmatch(path.name) and path.is_file()]:
+        # A demonstration is listed once, under its first phone. The other files are its videos, or were made from these.
+        return list(dict.fromkeys(next(iter(iphumi_sides(path).values())) for path in phones))
+    is_fastumi = (folder / "states.csv").is_file() and any(path.suffix == ".hdf5" for path in paths)
+    found = []
+    for path in paths:
+        if is_by_product(path, is_fastumi):
+            continue
+        if path.is_dir():
+            found += [path] if folder_format(path) else [] if path.is_symlink() else recordings_under(path, depth + 1)
+        elif path.suffix.lower() in SUFFIXES and path.is_file():
+            found.append(path)
+    return list(dict.fromkeys(found))
