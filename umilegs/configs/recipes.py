@@ -14,21 +14,35 @@ MOST_ROLLOUT_SAMPLES = 2**23
 RECIPES: dict[Recipe, dict[str, Any]] = {
     "quick": {},
     "full": {
-        "minutes": 5,
-        "motions": {"generated": 4096},
-        "task": {"roughness_samples": 100e6, "uneven_share": 0.25},
-        "reward": {"guidance_samples": 2e9},
-        "controller": {"hidden": (384, 256, 128)},
+        "minutes": 20,
+        "motions": {"generated": 8192, "demanding_share": 0.6, "hard_share": 0.25},
+        "task": {
+            "episode_s": 12,
+            "roughness_samples": 200e6,
+            "uneven_share": 0.15,
+            "terrain_share": 0.65,
+            "tool_force_n": 22,
+            "load_kg": 1.65,
+            "drag_n": 48,
+            "blocked_share": 0.12,
+            "as_built_share": 0.4,
+            "phone_share": 0.65,
+            "short_preview_share": 0.3,
+        },
+        "reward": {"guidance_samples": 1e9, "fall": 80},
+        "controller": {"hidden": (512, 256, 128), "rugged": True},
         "ppo": {
             "robots": 16384,
             "epochs": 3,
             "minibatches": 16,
-            "critic_hidden": (384, 256, 128),
+            "critic_hidden": (512, 256, 128),
             "discount": 0.985,
             "gae_lambda": 0.92,
+            "initial_std": 0.3,
+            "entropy": 0.003,
             "target_kl": 0.015,
             "learning_rate": 1.5e-3,
-            "learning_rate_samples": 200e6,
+            "learning_rate_samples": 400e6,
         },
     },
     # From the training config in UMI on Legs' repository.
@@ -74,6 +88,8 @@ def require_consistent(settings: Settings) -> None:
     for name, (least, most) in ranges.items():
         if least > most:
             raise UserError(f"{name} runs from {least} down to {most}. Give the smaller value first.")
+    if settings.backend == "physx" and settings.task.terrain_share:
+        raise UserError("the physx back end has no stairs or ramps. Set task.terrain_share to 0, or choose another.")
     ppo = settings.ppo
     if ppo.minibatches > ppo.robots:
         raise UserError(f"{ppo.robots} robots cannot fill {ppo.minibatches} minibatches. Lower ppo.minibatches, or add robots.")

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from umilegs.configs.robot import ARM_JOINTS, LEG_JOINTS
 from umilegs.envs.contacts import forbidden_contacts
-from umilegs.envs.maths.algebra import unit
+from umilegs.envs.maths.algebra import length, unit
 from umilegs.envs.robot import Robot, as_tensor, transform
+from umilegs.envs.terrain import Terrain, capsule_gap, sphere_gaps
 
 TRAVEL_RAD = np.array([1.0] * LEG_JOINTS + [2.0] * ARM_JOINTS)
 
@@ -42,8 +43,10 @@ class Collisions:
         self.pairs = torch.tensor(pairs_that_meet(robot))
         self.contacts = [(model.geom("floor").id, geom) for geom in self.off_floor.tolist()] + self.pairs.tolist()
 
-    def clearances(self, link_poses_b: Tensor, base_height: Tensor, up_b: Tensor) -> Tensor:
-        """Metres left before each forbidden contact, with the floor and then within the robot. Never more than the truth."""
+    def clearances(
+        self, link_poses_b: Tensor, base_pos_w: Tensor, base_to_world: Tensor, terrain: Terrain | None = None
+    ) -> Tensor:
+        """Metres left before each forbidden contact, with the ground and then within the robot. Never more than the truth."""
         placed = torch.cat([torch.eye(4)[None], link_poses_b])[self.links] @ self.poses
         axes, centre = placed[:, :3, :3], placed[:, :3, 3]
 
@@ -60,4 +63,17 @@ class Collisions:
         on_i = (along_i + cosine * on_j).clamp(-half_i, half_i)
         across = unit(apart + on_j[:, None] * axis_j - on_i[:, None] * axis_i)
         gaps = (apart * across).sum(-1) - extent(i, across) - extent(j, across)
-        return torch.cat([base_height + centre[self.off_floor] @ up_b - extent(self.off_floor, up_b), gaps])
+        geoms, up_b = self.off_floor, base_to_world[2]
+        if terrain is None:
+            return torch.cat([base_pos_w[2] + centre[geoms] @ up_b - extent(geoms, up_b), gaps])
+
+        # Beside terrain each is a capsule, as thick as it is in the plane of the profile.
+        plane_b = torch.stack([terrain.across_w @ base_to_world, up_b])
+        thickness = length(length(axes[geoms][..., :2].mT @ plane_b.T) * self.half_sizes[geoms, :2]) + self.radius[geoms]
+        half_b = axes[geoms][..., 2] * self.half_sizes[geoms, 2:]
+        ends_w = [base_pos_w + (centre[geoms] + side * half_b) @ base_to_world.T for side in (-1, 1)]
+        near = [
+            capsule_gap(terrain, ends_w[0], ends_w[1], thickness),
+            *(gap for end_w in ends_w for gap in sphere_gaps(terrain, end_w, thickness)),
+        ]
+        return torch.cat([torch.stack([gap.distance_m for gap in near]).amin(0), gaps])

@@ -13,6 +13,7 @@ from umilegs.envs.robot_files import read_robot, spec_of
 
 LINKS = 1 + JOINTS  # The base, then the link that each joint moves
 GRAVITY_W = torch.tensor([0, 0, -9.81])
+EASY_RISE_M, LOFTY_RISE_M = 0.4, 0.3  # Of the wrist above the standing base
 FALLING_TIME_S = 0.18  # The time constant of a pendulum as tall as the robot
 
 
@@ -26,6 +27,11 @@ def transform(pos: Any, quat: Any) -> Tensor:
     matrix[:3, :3] = quat_to_matrix(as_tensor(quat)).round(decimals=6)
     matrix[:3, 3] = as_tensor(pos)
     return matrix
+
+
+def half_length_m(geom: Any) -> float:
+    """Of a capsule or a box, along its z."""
+    return float(geom.size[1:].max())
 
 
 class Robot:
@@ -61,6 +67,13 @@ class Robot:
         self.foot_links = [int(foot.bodyid[0]) - 1 for foot in feet]
         self.foot_in_link = as_tensor([[*foot.pos, 1] for foot in feet])
         self.foot_radius = as_tensor([foot.size[0] for foot in feet])
+        # A shin is the longest other collider on a foot's link, or else the foot itself.
+        shins = [max(map(model.geom, np.flatnonzero(model.geom_bodyid == foot.bodyid[0])), key=half_length_m) for foot in feet]
+        ends = [as_tensor([[0, 0, side * half_length_m(shin), 1] for side in (1, -1)]) for shin in shins]
+        self.shin_ends_in_link = torch.stack(
+            [end @ transform(shin.pos, shin.quat).T for shin, end in zip(shins, ends, strict=True)]
+        )
+        self.shin_radius = as_tensor([shin.size[0] for shin in shins])
 
         # Rodrigues' formula makes a link's pose in its parent linear in the joint angle's cosine and sine.
         rest = torch.stack([transform(*pose) for pose in zip(model.body_pos[2:], model.body_quat[2:], strict=True)])
@@ -95,7 +108,7 @@ class Robot:
         leaning_b = self.com_b(link_poses_b) - self.foot_pos_b(link_poses_b).sum(0) / 4
         return (base_to_heading @ leaning_b + FALLING_TIME_S * base_vel_h)[:2]
 
-    def way_out(self, wrist_b: Tensor, extra_margin_m: float = 0.0) -> Tensor:
+    def way_out(self, wrist_b: Tensor, extra_margin_m: float | Tensor = 0.0) -> Tensor:
         """The shortest shift that takes a wrist clear of the head and trunk. Shape (..., 3)."""
         zone = self.config.keep_out
         away = wrist_b - torch.minimum(wrist_b, torch.tensor([zone.front_m, 0, zone.top_m])) * (X + Z)
@@ -106,6 +119,23 @@ class Robot:
         """Centres of the feet. Shape (4, 3)."""
         calves = link_poses_b[torch.tensor(self.foot_links) - 1]
         return (calves[:, :3] * self.foot_in_link[:, None]).sum(-1)
+
+    def shin_ends_b(self, link_poses_b: Tensor) -> Tensor:
+        """Shape (4, 2, 3)."""
+        calves = link_poses_b[torch.tensor(self.foot_links) - 1]
+        return (calves[:, None, :3] * self.shin_ends_in_link[:, :, None]).sum(-1)
+
+    def loftiness(self, wrist_height_m: Tensor) -> Tensor:
+        """From zero, for a wrist at an easy height above the ground, to one for about the highest that the robot reaches."""
+        return ((wrist_height_m - self.standing_height_m - EASY_RISE_M) / LOFTY_RISE_M).clamp(0.0, 1.0)
+
+    def wrist_reach_m(self, loftiness: Tensor) -> Tensor:
+        """How far ahead of the base the wrist works best. The higher it is, the less of the arm is left to reach out with."""
+        return self.config.wrist_reach_m * (1 - 0.5 * loftiness)
+
+    def tipping_m(self, tool_force_h: Tensor, tool_height_m: Tensor) -> Tensor:
+        """How far a level force on the tool moves the centre of pressure, forward and sideways."""
+        return tool_force_h[:2] * (tool_height_m / (-GRAVITY_W[2] * self.mass.sum()))
 
     def footholds_w(self, link_poses_b: Tensor, to_world: Tensor, origin_b: Tensor) -> Tensor:
         """The point of each foot that stays put, from `origin_b` in world axes. A round foot rolls, so it lies along the calf."""

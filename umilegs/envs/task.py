@@ -6,7 +6,7 @@ import mujoco
 import torch
 from torch import Tensor
 
-from umilegs.configs.robot import TICK_S
+from umilegs.configs.robot import ARM, TICK_S
 from umilegs.configs.settings import RewardSettings, TaskSettings
 from umilegs.envs import paper, rewards
 from umilegs.envs.collisions import Collisions
@@ -16,6 +16,7 @@ from umilegs.envs.maths.algebra import (
     Y,
     Z,
     angle_between,
+    chance,
     length,
     pointing_heading,
     quat_from_yaw,
@@ -26,15 +27,22 @@ from umilegs.envs.maths.algebra import (
 )  # fmt: skip
 from umilegs.envs.maths.kernel import Table, look_up
 from umilegs.envs.maths.record import Record, shaped
-from umilegs.envs.motors import Motors, deliver, new_motors
-from umilegs.envs.physics.interface import Drive, Physique, RobotState
-from umilegs.envs.randomise import Disturbances, disturb, new_disturbances, random_physique
+from umilegs.envs.motors import deliver, new_motors
+from umilegs.envs.physics.interface import Drive, Ground, Physique, RobotState
+from umilegs.envs.privileged import hidden_facts, rugged_facts
+from umilegs.envs.randomise import kick, new_kicks, random_physique
 from umilegs.envs.robot import Robot, as_tensor
-from umilegs.envs.sensors import PREVIEW_S, Readings, Sensors, new_sensors, sense
-from umilegs.envs.targets import Script, preview, random_preview_s, targets_at
+from umilegs.envs.sensors import PREVIEW_S, Readings, new_sensors, sense
+from umilegs.envs.targets import Carriage, Script, preview, random_preview_s, targets_at, terrain_ahead, usual_carriage
+from umilegs.envs.terrain import Terrain
+from umilegs.envs.tool_loads import EXAM_FORCE_LIMIT_N, Tool, load_tool, new_tool_loads
+from umilegs.envs.world import TaskState, World
 from umilegs.trajectories.episode import GLIDE_S, SCORED_FROM_S
 
 LOST_M = 1.0
+STANCE_M = torch.tensor(0.5)  # The stretch of ground that counts as under the robot
+FORESIGHT_TICKS = torch.tensor([50.0, 100, 150, 200, 250])  # Where a motion goes decides what it meets
+SLOW_M_S, EASE_S_PER_M_S, TERRAIN_DISTURBANCE_SHARE = 0.3, 0.9, 0.5
 
 
 class Assignment(Record):
@@ -48,14 +56,10 @@ class Assignment(Record):
     mean_errors: Tensor = shaped(2)  # Metres and radians, for the paper's curriculum
     is_placed: Tensor = shaped()  # Start just where the stance says, instead of roughly behind the tool
     stance: Tensor = shaped(3)
-
-
-class TaskState(Record):
-    script: Script
-    motors: Motors
-    sensors: Sensors
-    disturbances: Disturbances
-    foot_pos_w: Tensor = shaped(4, 3)
+    # What an exam is played with
+    load_n: Tensor = shaped()
+    drag_n: Tensor = shaped()
+    terrain: Terrain
 
 
 class Outcome(Record):
@@ -71,12 +75,6 @@ class Outcome(Record):
     power_w: Tensor = shaped()
     heat: Tensor = shaped()
     jitter_rad: Tensor = shaped()
-
-
-class World(Record):
-    task: TaskState
-    state: RobotState
-    physique: Physique
 
 
 @dataclass
@@ -98,11 +96,20 @@ def settled(robot: Robot) -> mujoco.MjData:
 
 
 class Task:
-    def __init__(self, robot: Robot, settings: TaskSettings, weights: RewardSettings, preview_s: Tensor = PREVIEW_S) -> None:
+    def __init__(
+        self,
+        robot: Robot,
+        settings: TaskSettings,
+        weights: RewardSettings,
+        preview_s: Tensor = PREVIEW_S,
+        has_rugged_critic: bool = False,
+    ) -> None:
         self.preview_s = preview_s
         self.robot = robot
         self.settings = settings
         self.weights = weights
+        self.has_rugged_critic = has_rugged_critic
+        self.ground = Ground(settings.uneven_share > 0, settings.terrain_share > 0)
         self.collisions = Collisions(robot)
         rest = settled(robot)
         self.rest_qpos = as_tensor(rest.qpos)
@@ -115,34 +122,60 @@ class Task:
     def drive(self, task: TaskState, command: Tensor) -> tuple[TaskState, Drive]:
         """Before the physics."""
         motors, joint_targets = deliver(self.robot, task.motors, command)
-        forces = disturb(task.disturbances)
-        return task.replace(motors=motors, disturbances=forces), Drive(joint_targets, forces.push_w, forces.tool_force_w)
+        kicks = kick(task.kicks)
+        drive = Drive(joint_targets - task.sensors.joint_zeros, kicks.force_w, task.tool_loads.force_w)
+        return task.replace(motors=motors, kicks=kicks), drive
+
+    def terrain_of(self, physique: Physique) -> Terrain | None:
+        return physique.terrain if self.ground.has_terrain else None
 
     def advance(self, table: Tensor | Table, before: World, state: RobotState, assignment: Assignment) -> Tick:
         """After the physics. An all-zero `before` counts as an episode that has ended."""
         script = before.task.script.replace(clock_s=before.task.script.clock_s + TICK_S)
-        outcome, foot_pos_w, hints = self._judge(table, before, script, state, assignment)
+        outcome, task, hints = self._judge(table, before, script, state, assignment)
         ended = outcome.fell + outcome.timed_out > 0
-        going_on = World(before.task.replace(script=script, foot_pos_w=foot_pos_w), state, before.physique)
+        going_on = World(task, state, before.physique)
         world = self._start(table, assignment).where(ended, going_on)
 
         sensors, readings = sense(self.robot, world.task.sensors, world.state, may_fail=world.task.script.clock_s > 0.5)
-        script, target_pos, target_quat = preview(table, world.task.script, self.preview_s, sensors.clock_error_s)
+        script, target_pos, target_quat = preview(
+            table, world.task.script, self.terrain_of(world.physique), self.preview_s, sensors.clock_error_s
+        )
         world = world.replace(task=world.task.replace(script=script, sensors=sensors))
-        privileged = torch.cat([torch.where(ended, 0.0, hints), self._hidden_facts(world)])
-        readings = readings.replace(target_pos=target_pos, target_quat=target_quat, stance=script.stance)
+        privileged = torch.cat([torch.where(ended, 0.0, hints), hidden_facts(self.robot, world)])
+        if self.has_rugged_critic:
+            privileged = torch.cat([privileged, rugged_facts(self.robot, world)])
+        readings = readings.replace(
+            target_pos=target_pos,
+            target_quat=target_quat,
+            stance=script.stance,
+            force_limit_n=world.task.tool_loads.force_limit_n,
+        )
         return Tick(outcome, ended, world, readings, privileged)
 
     def _judge(
         self, table: Tensor | Table, before: World, script: Script, state: RobotState, assignment: Assignment
-    ) -> tuple[Outcome, Tensor, Tensor]:
-        """The outcome, where the feet now are, and what a critic should know of this tick."""
+    ) -> tuple[Outcome, TaskState, Tensor]:
+        """The outcome, the task as it goes on, and what a critic should know of this tick."""
         robot, commands = self.robot, before.task.motors.commands
         base_to_world = quat_to_matrix(state.base_quat_w)
         poses_b = robot.link_poses_b(state.joint_pos)
-        tool_w = base_to_world @ robot.tool_pose_b(poses_b)[:3]
+        terrain, sensors = self.terrain_of(before.physique), before.task.sensors
+        # No controller can see a constant error of the mount or the encoders, so the tool is judged where those put it.
+        mounted_pos_w, mounted_quat_w = sensors.as_mounted(state)
+        arm_b = robot.link_poses_b((state.joint_pos + sensors.joint_zeros)[ARM], ARM)
+        tool_w = quat_to_matrix(mounted_quat_w) @ robot.tool_pose_b(arm_b)[:3]
+        tool_pos_w = mounted_pos_w + tool_w[:, 3]
         foot_pos_w = state.base_pos_w + robot.foot_pos_b(poses_b) @ base_to_world.T
-        target_pos_w, target_quat_w = targets_at(table, script, script.clock_s - torch.tensor([0, TICK_S]))
+        target_pos_w, target_quat_w = targets_at(table, script, terrain, script.clock_s - torch.tensor([0, TICK_S]))
+        target_vel_w = (target_pos_w[0] - target_pos_w[1]) / TICK_S
+        ground_m = (
+            torch.zeros(()) if terrain is None else terrain.smoothed_height_m(state.base_pos_w @ terrain.across_w, STANCE_M)
+        )
+        is_playing = script.clock_s > torch.maximum(script.glide_s, script.wait_s)
+        tool_vel_w = (tool_pos_w - before.task.tool_pos_w) / TICK_S
+        tool = Tool(tool_pos_w, tool_vel_w, tool_w[:, 2], tool_pos_w[2] - ground_m, target_pos_w[0], target_vel_w)
+        tool_loads = load_tool(before.task.tool_loads, tool, is_playing)
         now = rewards.Moment(
             robot,
             state,
@@ -151,9 +184,11 @@ class Task:
             poses_b,
             foot_travel_w=foot_pos_w - before.task.foot_pos_w,
             commands=commands,
-            clearances_m=self.collisions.clearances(poses_b, state.base_pos_w[2], base_to_world[2]),
-            position_error_m=length(target_pos_w[0] - state.base_pos_w - tool_w[:, 3]),
+            clearances_m=self.collisions.clearances(poses_b, state.base_pos_w, base_to_world, terrain),
+            position_error_m=length(target_pos_w[0] - tool_pos_w),
             angle_error_rad=angle_between(quat_to_matrix(target_quat_w[0]), tool_w[:, :3]),
+            height_m=state.base_pos_w[2] - ground_m,
+            tool_loads=tool_loads,
         )
         clearance_m = now.clearances_m.amin(0)
         upright = (clearance_m > 0) & (base_to_world[2, 2] > 0.3) & (now.position_error_m < LOST_M)
@@ -166,11 +201,11 @@ class Task:
             fell=(~upright).float(),
             timed_out=(upright & (script.clock_s >= script.end_s)).float(),
             non_finite=torch.zeros(()),
-            playing=(script.clock_s > torch.maximum(script.glide_s, script.wait_s)).float(),
+            playing=is_playing.float(),
             row=script.first_row + script.ticks_played(script.clock_s).floor(),
             position_error_m=now.position_error_m,
             angle_error_rad=now.angle_error_rad,
-            target_speed_m_s=length(target_pos_w[0] - target_pos_w[1]) / TICK_S,
+            target_speed_m_s=length(target_vel_w),
             power_w=(state.joint_torque * state.joint_vel).abs().sum(),
             heat=rewards.heat(now),
             jitter_rad=(commands[0] - 2 * commands[1] + commands[2]).abs().sum() / commands.shape[1],
@@ -178,7 +213,8 @@ class Task:
         finite = state.pack().abs().sum() + reward.abs() < 1e7  # False for NaN too
         blown_up = Outcome.zeros().replace(fell=torch.ones(()), non_finite=torch.ones(()))
         hints = torch.stack([rewards.tracking(now), reward, 20 * clearance_m, 5 * rewards.out_of_place(now)])
-        return outcome.where(finite, blown_up), foot_pos_w, hints
+        task = before.task.replace(script=script, tool_loads=tool_loads, foot_pos_w=foot_pos_w, tool_pos_w=tool_pos_w)
+        return outcome.where(finite, blown_up), task, hints
 
     def _start(self, table: Tensor | Table, assignment: Assignment) -> World:
         """Stand roughly behind the motion's first pose."""
@@ -191,8 +227,22 @@ class Task:
         placed_w = first_to_world @ robot.wrist_in_tool[:3] - facing[:, 0] * (robot.config.wrist_reach_m + assignment.stance[1])
         scattered_w = facing @ (within(0.25, 3) * (X + 0.6 * Y) - self.rest_tool_pos[0] * X)
         ground_w = (first[:3] + torch.where(is_placed, placed_w, scattered_w)) * (X + Y)
-        physique = random_physique(robot, settings, roughness)
-        ground_w = ground_w + Z * ground_under(physique.bumps_w, ground_w + self.rest_feet @ facing.T)[0].amax(0)
+        as_built = chance(roughness * settings.as_built_share).float() if settings.as_built_share else torch.zeros(())
+        physique = random_physique(robot, settings, roughness, as_built)
+        soon = look_up(table, (assignment.first_row + FORESIGHT_TICKS).minimum(assignment.last_row))[:, :3]
+        speeds_m_s = length(torch.cat([soon[:1] - first[:3], soon[1:] - soon[:-1]])) / (FORESIGHT_TICKS[0] * TICK_S)
+        carriage, calm = Carriage.zeros(), torch.ones(())
+        if self.ground.has_terrain:
+            terrain, carriage = terrain_ahead(
+                settings, roughness, ground_w, facing[:, 0], soon[-1] - first[:3], speeds_m_s.amax(0)
+            )
+            terrain, carriage = assignment.terrain.where(is_exam, terrain), usual_carriage().where(is_exam, carriage)
+            is_level = length(terrain.across_w) < 0.5
+            physique = physique.replace(terrain=terrain, bumps_w=physique.bumps_w * is_level.float())
+            calm = torch.where(is_level, 1.0, TERRAIN_DISTURBANCE_SHARE)
+        feet_w = ground_w + self.rest_feet @ facing.T
+        under_m = ground_under(physique.bumps_w, feet_w)[0] + physique.terrain.tread(feet_w @ physique.terrain.across_w)[0]
+        ground_w = ground_w + Z * under_m.amax(0)
         state = RobotState.zeros().replace(
             base_pos_w=ground_w + self.rest_qpos[2] * Z,
             base_quat_w=quat_product(yaw_quat, self.rest_qpos[3:7]),
@@ -211,27 +261,23 @@ class Task:
             start_quat_w=quat_product(yaw_quat, self.rest_tool_quat),
             preview_s=random_preview_s(roughness * settings.short_preview_share),
             stance=assignment.stance,
+            ease_s=torch.where(is_exam, 0.0, (EASE_S_PER_M_S * speeds_m_s[0]).clamp(max=1.5)),
+            carriage=carriage,
         )
-        sensors = new_sensors(state, roughness * settings.phone_share)
-        forces = new_disturbances(robot, settings, roughness)
-        task = TaskState(script, new_motors(robot, settings), sensors, forces, foot_pos_w=torch.zeros(4, 3))
+        tool_loads = new_tool_loads(
+            settings, calm * roughness, physique.link_mass[-1] - robot.mass[-1], speeds_m_s.amax(0) < SLOW_M_S
+        )
+        asked = tool_loads.replace(
+            load_n=assignment.load_n,
+            drag_n=assignment.drag_n,
+            is_set=torch.ones(()),
+            force_limit_n=torch.tensor(EXAM_FORCE_LIMIT_N),
+        )
+        task = TaskState.zeros().replace(
+            script=script,
+            motors=new_motors(robot, settings),
+            sensors=new_sensors(state, roughness * settings.phone_share, as_built),
+            kicks=new_kicks(robot, settings, calm * roughness),
+            tool_loads=asked.where(is_exam, tool_loads),
+        )
         return World(task, state, physique)
-
-    def _hidden_facts(self, world: World) -> Tensor:
-        """What only a critic may see, scaled to about one."""
-        task, state, physique = world.task, world.state, world.physique
-        forces = task.disturbances
-        vectors_w = torch.stack([2 * state.base_vel_w, forces.push_w / 100, forces.tool_force_w / 5])
-        scalars = [
-            physique.floor_friction,
-            3 * (physique.link_mass[-1] - self.robot.mass[-1]),
-            forces.push_size_n / 200,
-            forces.tool_force_size_n / 8,
-            task.sensors.is_phone,
-            3 * task.sensors.located_age_s,
-            1500 * task.sensors.timer_jitter_s,
-            task.script.preview_s,
-        ]
-        return torch.cat(
-            [(vectors_w @ quat_to_matrix(state.base_quat_w)).flatten(), torch.stack(scalars), 100 * task.motors.delay_s - 1.6]
-        )

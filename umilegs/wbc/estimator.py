@@ -15,6 +15,7 @@ from umilegs.envs.maths.algebra import (
     Y,
     capped,
     cross,
+    heading_frame,
     length,
     quat_from_yaw,
     quat_inverse,
@@ -37,6 +38,7 @@ GATE_M, GATE_RAD = 0.02, 0.06
 POSES_TO_BELIEVE_A_JUMP = 5
 ABSORB_M_S, ABSORB_RAD_S = 0.08, 0.12
 PLANTED_N = 20.0
+MAX_STAMP_ERROR_S, STAMP_EVIDENCE = 0.04, (0.5, 20.0)  # The least and most squared changes of spin that count
 _SHIFT = torch.diag(torch.ones(2), 1)
 
 
@@ -50,13 +52,16 @@ class Track(Record):
     accel_offset_b: Tensor = shaped(3)
     covariance: Tensor = shaped(3, 3)  # The same for each axis, as of the last pose used
     ages_s: Tensor = shaped(HISTORY)
-    past: Tensor = shaped(HISTORY, 7)  # Position and IMU attitude
+    past: Tensor = shaped(HISTORY, 10)  # Position, IMU attitude and gyro
     last_seen_age_s: Tensor = shaped()
     last_used_age_s: Tensor = shaped()
     suspect_miss_w: Tensor = shaped(3)
     suspect_count: Tensor = shaped()
     jump_w: Tensor = shaped(3)  # The part of a relocalisation that has not been passed on yet
     jump_yaw: Tensor = shaped()
+    stamp_error_s: Tensor = shaped()  # How much older poses are than their stamps say
+    stamp_evidence: Tensor = shaped()
+    last_turn_and_gyro: Tensor = shaped(6)  # As of the last pose used
     footholds: Tensor = shaped(4, 3)  # From the IMU, in world axes
     planted: Tensor = shaped(4)
 
@@ -71,6 +76,9 @@ class Base:
     to_world: Tensor
     vel_w: Tensor
     spin_b: Tensor
+
+    def __post_init__(self) -> None:
+        self.heading_to_world = heading_frame(self.to_world)
 
 
 def as_reported(readings: Readings) -> Base:
@@ -101,7 +109,7 @@ class Estimator:
             imu_pos_w=located_imu_w,
             covariance=FIRST_COVARIANCE,
             ages_s=torch.arange(HISTORY) * TICK_S,
-            past=torch.cat([located_imu_w, attitude]).expand(HISTORY, 7),
+            past=torch.cat([located_imu_w, attitude, readings.gyro]).expand(HISTORY, 10),
             last_seen_age_s=readings.pose_age_s,
             last_used_age_s=readings.pose_age_s,
         )
@@ -134,7 +142,7 @@ class Estimator:
             imu_pos_w=imu_pos_w,
             imu_vel_w=track.imu_vel_w + accel_w * dt + trust * capped(legs_say, 0.2),
             ages_s=torch.cat([torch.zeros(1), track.ages_s[:-1] + dt]),
-            past=torch.cat([torch.cat([imu_pos_w, attitude])[None], track.past[:-1]]),
+            past=torch.cat([torch.cat([imu_pos_w, attitude, readings.gyro])[None], track.past[:-1]]),
             last_seen_age_s=track.last_seen_age_s + dt,
             last_used_age_s=track.last_used_age_s + dt,
             footholds=footholds,
@@ -144,7 +152,8 @@ class Estimator:
 
     def _correct(self, track: Track, readings: Readings, located: Base, to_world: Tensor) -> Track:
         age_s, dt = readings.pose_age_s, readings.elapsed_s
-        then_pos_w, then_attitude = sample_history(track.ages_s, track.past, age_s).split([3, 4])
+        true_age_s = age_s + track.stamp_error_s
+        then_pos_w, then_attitude, then_gyro = sample_history(track.ages_s, track.past, true_age_s).split([3, 4, 3])
         miss_w = self._located_imu_w(located) - track.jump_w - then_pos_w
         then_quat_w = track.replace(yaw_offset=track.yaw_offset + track.jump_yaw).in_world(then_attitude)
         turn_w = turn_between(then_quat_w, located.quat_w)
@@ -169,8 +178,9 @@ class Estimator:
         absorbed_yaw = (jump_yaw / dt).clamp(-ABSORB_RAD_S, ABSORB_RAD_S) * dt
 
         gain = covariance[0] * (used / spread)
-        since_s = (age_s.clamp(max=HISTORY * TICK_S) - track.ages_s).clamp(min=0.0)
+        since_s = (true_age_s.clamp(max=HISTORY * TICK_S) - track.ages_s).clamp(min=0.0)
         moved_w = (gain[0] + since_s * (gain[1] + since_s * (gain[2] / 2)))[:, None] * miss_w + absorbed_w
+        track = self._time_stamps(track, torch.cat([turn_w @ to_world, then_gyro]), used)
         return track.replace(
             yaw_offset=track.yaw_offset + 0.06 * used * turn_w[2] + absorbed_yaw,
             tilt_offset_b=(track.tilt_offset_b + 0.02 * used * (turn_w * (X + Y)) @ to_world).clamp(-0.05, 0.05),
@@ -185,4 +195,15 @@ class Estimator:
             suspect_count=count * (1 - jumped),
             jump_w=jump_w - absorbed_w,
             jump_yaw=jump_yaw - absorbed_yaw,
+        )
+
+    def _time_stamps(self, track: Track, turn_and_gyro: Tensor, used: Tensor) -> Track:
+        """A pose that is older than its stamp lags the gyro by that time's turn. Changes show it, whatever the mount's error."""
+        change = used * (turn_and_gyro - track.last_turn_and_gyro)
+        lagging, evidence = (change.view(2, 3) @ change[3:]).unbind()
+        evidence = (track.stamp_evidence + evidence).clamp(*STAMP_EVIDENCE)
+        return track.replace(
+            stamp_error_s=(track.stamp_error_s - lagging / evidence).clamp(-MAX_STAMP_ERROR_S, MAX_STAMP_ERROR_S),
+            stamp_evidence=evidence,
+            last_turn_and_gyro=track.last_turn_and_gyro + change,
         )

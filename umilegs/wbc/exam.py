@@ -106,5 +106,7 @@ class Exam:
         collisions, up_b = self._fleet.task.collisions, quat_to_matrix(state.base_quat_w)[2]
         if error_m >= LOST_M or up_b[2] < TIPPED_COSINE:
             return LOST if error_m >= LOST_M else TIPPED
-        clearances_m = collisions.clearances(self.robot.link_poses_b(state.joint_pos), state.base_pos_w[2], up_b)
+        clearances_m = collisions.clearances(
+            self.robot.link_poses_b(state.joint_pos), state.base_pos_w, quat_to_matrix(state.base_quat_w)
+        )
         return in_words(self.robot.model, collisions.contacts[clearances_m.argmin()])

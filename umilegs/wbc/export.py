@@ -16,7 +16,7 @@ from umilegs.envs.robot import GRAVITY_W, Robot
 from umilegs.envs.sensors import PREVIEW_S, Readings
 from umilegs.files import write_atomically
 from umilegs.wbc.controller import Memory, WholeBodyController
-from umilegs.wbc.loading import CONTROLLER_FORMAT, OUTPUTS, Description, Provenance
+from umilegs.wbc.loading import CONTROLLER_FORMAT, DEFAULT_FORCE_LIMIT_N, FORCE_OUTPUTS, OUTPUTS, Description, Provenance
 from umilegs.wbc.networks import encoded_networks
 
 
@@ -34,7 +34,8 @@ class ControllerGraph(torch.nn.Module):
         poses = (torch.cat([pose, torch.eye(4)[3:]]) for pose in (base_pose_w, seen.tool_pose_w))
         robot = self.controller.robot
         feet_w = robot.footholds_w(seen.link_poses_b, seen.base.to_world, torch.zeros(3)).mean(0)
-        return memory.command.clone(), *poses, robot.foot_radius.mean() * Z - feet_w, memory.pack()
+        felt = (memory.felt.force_w.clone(), seen.given_way_w) if self.controller.settings.arm_prior else ()
+        return memory.command.clone(), *poses, robot.foot_radius.mean() * Z - feet_w, *felt, memory.pack()
 
 
 def reference_readings(robot: Robot, generator: torch.Generator) -> Readings:
@@ -46,6 +47,7 @@ def reference_readings(robot: Robot, generator: torch.Generator) -> Readings:
         foot_force=torch.full((4,), 45.0),
         base_pos=torch.tensor([0, 0, robot.standing_height_m]),
         base_quat=IDENTITY_QUAT,
+        force_limit_n=torch.tensor(DEFAULT_FORCE_LIMIT_N),
         target_pos=torch.tensor([0.7, 0, 0.35]) + PREVIEW_S[:, None] * torch.tensor([0.4, 0.3, -0.1]),
         target_quat=quat_from_rotvec(torch.tensor([-1.5, 1.5, -1.0])).expand(len(PREVIEW_S), 4),
     )
@@ -68,11 +70,12 @@ def export_controller(
         inputs = {name: value.clone() for name, value in vars(reference_readings(robot, generator)).items()} | {"memory": memory}
         outputs = graph(*inputs.values())
         memory = outputs[-1]
+    names = [name for name in OUTPUTS if controller.settings.arm_prior or name not in FORCE_OUTPUTS]
     for chatty in ("torch.onnx", "onnxscript"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            graph, tuple(inputs.values()), input_names=list(inputs), output_names=OUTPUTS, verbose=False, optimize=False
+            graph, tuple(inputs.values()), input_names=list(inputs), output_names=names, verbose=False, optimize=False
         )
     assert program is not None
     # The exporter's other optimisations take half as long again, and make a step no quicker.
@@ -103,7 +106,7 @@ def export_controller(
         rate_hz=1 / TICK_S,
         preview_s=tidy(controller.preview_s),
         reference_inputs={name: value.tolist() for name, value in inputs.items()},
-        reference_outputs={name: value.tolist() for name, value in zip(OUTPUTS, outputs, strict=True)},
+        reference_outputs={name: value.tolist() for name, value in zip(names, outputs, strict=True)},
         training=training,
     )
     metadata = {

@@ -4,27 +4,29 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from umilegs.configs.settings import Settings
+from umilegs.configs.settings import Backend, Settings
 from umilegs.envs.maths.kernel import Table, can_compile, for_every_robot
 from umilegs.envs.maths.record import Record, joined
 from umilegs.envs.motions import Motions
 from umilegs.envs.physics.compiled import CompiledPhysics
-from umilegs.envs.physics.interface import Physics, Physique, RobotState
+from umilegs.envs.physics.interface import Ground, Physics, Physique, RobotState
 from umilegs.envs.physics.mujoco_batch import MujocoPhysics
 from umilegs.envs.robot import Robot
-from umilegs.envs.task import Assignment, Outcome, Task, TaskState, World
+from umilegs.envs.task import Assignment, Outcome, Task
+from umilegs.envs.world import TaskState, World
 from umilegs.wbc.controller import Memory, WholeBodyController
 
+ROWS: dict[str, type[Record]] = {"task": TaskState, "state": RobotState, "physique": Physique, "memory": Memory}
 
-def make_physics(robot: Robot, settings: Settings, robots: int, device: torch.device) -> Physics:
-    is_uneven = settings.task.uneven_share > 0
-    if settings.backend == "physx":
+
+def make_physics(robot: Robot, backend: Backend, ground: Ground, robots: int, device: torch.device) -> Physics:
+    if backend == "physx":
         from umilegs.envs.physics.physx import PhysxPhysics
 
-        return PhysxPhysics(robot, robots, is_uneven)
-    if settings.backend == "mujoco":
-        return MujocoPhysics(robot, robots, is_uneven)
-    return CompiledPhysics(robot, device, is_uneven)
+        return PhysxPhysics(robot, robots, ground.has_bumps)
+    if backend == "mujoco":
+        return MujocoPhysics(robot, robots, ground)
+    return CompiledPhysics(robot, device, ground)
 
 
 class Fleet:
@@ -35,14 +37,16 @@ class Fleet:
     ) -> None:
         robot, device = controller.robot, motions.table.device
         self.controller, self.settings, self.motions = controller, settings, motions
-        self.task = Task(robot, settings.task, settings.reward, controller.preview_s)
-        self.physics = make_physics(robot, settings, robots, device)
+        self.task = Task(robot, settings.task, settings.reward, controller.preview_s, settings.controller.rugged)
+        self.physics = make_physics(robot, settings.backend, self.task.ground, robots, device)
         fused = fused and can_compile(device)
         self._drive = for_every_robot(self._drive_one, device, fused)
         self._advance = for_every_robot(self._advance_one, device, fused, tables=1)
         self.assignments = torch.zeros(robots, Assignment.width(), device=device)
-        kinds: dict[str, type[Record]] = {"task": TaskState, "state": RobotState, "physique": Physique, "memory": Memory}
-        self.rows = {name: torch.zeros(robots, kind.width(), device=device) for name, kind in kinds.items()}
+        self.rows = {name: torch.zeros(robots, kind.width(), device=device) for name, kind in ROWS.items()}
+
+    def layout(self) -> str:
+        return " ".join(kind.layout() for kind in ROWS.values())
 
     def restart(self) -> TensorDict:
         """Start every robot on its assignment."""
@@ -61,8 +65,9 @@ class Fleet:
         return TensorDict(actor=actor, critic=critic, batch_size=[len(actor)]), outcome
 
     def _drive_one(self, task_row: Tensor, memory_row: Tensor, action: Tensor) -> tuple[Tensor, ...]:
-        memory = self.controller.act(Memory.unpack(memory_row), action)
-        task, drive = self.task.drive(TaskState.unpack(task_row), memory.command)
+        task, memory = TaskState.unpack(task_row), Memory.unpack(memory_row)
+        memory = memory.where(task.sensors.stalled_s > 0, self.controller.act(memory, action))
+        task, drive = self.task.drive(task, memory.command)
         return task.pack(), memory.pack(), drive.pack()
 
     def _advance_one(
@@ -86,7 +91,7 @@ class Fleet:
             world.task.pack(),
             world.state.pack(),
             world.physique.pack(),
-            seen.memory.pack(),
+            torch.where(world.task.sensors.stalled_s > 0, memory, seen.memory.pack()),
             seen.features,
             critic,
             outcome.pack(),

@@ -16,7 +16,7 @@ from umilegs.envs.robot import Robot, as_tensor
 from umilegs.errors import UserError
 from umilegs.files import require_file
 from umilegs.trajectories.formats.unpickle import load_pickle
-from umilegs.wbc.controller import ACTIONS, Memory, WholeBodyController
+from umilegs.wbc.controller import Memory, WholeBodyController
 from umilegs.wbc.loading import MOST_BYTES
 from umilegs.wbc.networks import actor_of
 
@@ -42,7 +42,7 @@ class ImportedController(WholeBodyController):
     def act(self, memory: Memory, action: Tensor) -> Memory:
         action = action.clamp(-self.most_feature, self.most_feature)
         command = self.robot.default_pose + torch.tensor(self.paper.action_scale) * action
-        return memory.replace(action=torch.cat([action, torch.zeros(ACTIONS - JOINTS)]), command=command)
+        return memory.replace(action=torch.cat([action, torch.zeros(len(memory.action) - JOINTS)]), command=command)
 
 
 def read_actor(path: Path) -> tuple[torch.nn.Module, int]:

@@ -16,11 +16,12 @@ from umilegs.configs.settings import TaskSettings
 from umilegs.errors import UserError
 from umilegs.files import read_limited
 
-CONTROLLER_FORMAT = 3
+CONTROLLER_FORMAT = 4
 READABLE_FORMATS = ("3", "4")  # The third neither takes a force limit nor estimates the force
 BUNDLED = Path(__file__).with_name("bundled.onnx")
 MOST_BYTES = 256 * 2**20
-OUTPUTS = ["joint_targets", "base_pose_w", "tool_pose_w", "base_from_feet_w", "next_memory"]
+FORCE_OUTPUTS = ["tool_force_w", "given_way_w"]  # These need the arm prior's model
+OUTPUTS = ["joint_targets", "base_pose_w", "tool_pose_w", "base_from_feet_w", *FORCE_OUTPUTS, "next_memory"]
 REFERENCE_TOLERANCE = 2e-3
 IMPORTED = "imported"
 DEFAULT_FORCE_LIMIT_N, MIN_FORCE_LIMIT_N, UNLIMITED_N = 30.0, 5.0, 1e4
@@ -110,7 +111,7 @@ class Controller:
     After a step, `base_pose_w` and `tool_pose_w` hold the estimated poses as 4x4 matrices. `base_from_feet_w` is where the legs
     put the base, from the floor at the middle of the feet. `tool_force_w` is the world's force on the tool, so a held load
     points down. Rather than exert more than `force_limit_n`, the controller moves its target by `given_way_w`.
-    A controller of format 3 does neither, and its `tool_force_w` is NaN.
+    A controller of format 3, or one without the arm prior, does neither, and its `tool_force_w` is NaN.
     """
 
     def __init__(self, session: onnxruntime.InferenceSession, description: Description, path: Path) -> None:

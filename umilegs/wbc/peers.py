@@ -11,8 +11,7 @@ from mujoco.batch import Batch
 from torch import Tensor
 
 from umilegs.configs.robot import SUBSTEPS
-from umilegs.envs.maths.record import padded
-from umilegs.envs.physics.interface import Drive
+from umilegs.envs.physics.interface import Drive, RobotState
 from umilegs.envs.robot import Robot
 from umilegs.envs.task import settled
 
@@ -78,4 +77,4 @@ class WarpPhysics:
         for targets in Drive.unpack(drive).joint_targets.unbind(1):
             self.ctrl[:, self.motors] = targets
             self.substep()
-        return padded(torch.cat([self.qpos, self.qvel, self.torque[:, self.motors], self.sensed[:, self.feet]], 1))
+        return RobotState.completed(torch.cat([self.qpos, self.qvel, self.torque[:, self.motors], self.sensed[:, self.feet]], 1))

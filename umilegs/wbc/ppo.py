@@ -14,7 +14,7 @@ from torch import Tensor
 
 from umilegs.configs.settings import Settings
 from umilegs.cuda_graphs import captured
-from umilegs.wbc.controller import ACTIONS
+from umilegs.wbc.controller import action_count
 
 STD_RANGE = (0.02, 3.0)
 LEAST_LEARNING_RATE = 1e-5
@@ -26,7 +26,13 @@ def make_actor(observations: TensorDict, settings: Settings) -> MLPModel:
     distribution = {"class_name": "GaussianDistribution", "init_std": settings.ppo.initial_std, "std_type": "log"}
     shape = settings.controller
     actor = MLPModel(
-        observations, {"actor": ["actor"]}, "actor", ACTIONS, shape.hidden, shape.activation, distribution_cfg=distribution
+        observations,
+        {"actor": ["actor"]},
+        "actor",
+        action_count(shape),
+        shape.hidden,
+        shape.activation,
+        distribution_cfg=distribution,
     )
     for parameter in actor.mlp[-1].parameters():
         parameter.data *= 0.05
@@ -44,7 +50,7 @@ def ppo_arguments(observations: TensorDict, settings: Settings) -> dict[str, Any
     return {
         "actor": make_actor(observations, settings),
         "critic": MLPModel(observations, {"critic": ["critic"]}, "critic", 1, ppo.critic_hidden, settings.controller.activation),
-        "storage": RolloutStorage("rl", ppo.robots, ppo.rollout_ticks, observations, [ACTIONS], device),
+        "storage": RolloutStorage("rl", ppo.robots, ppo.rollout_ticks, observations, [action_count(settings.controller)], device),
         "num_learning_epochs": ppo.epochs,
         "num_mini_batches": ppo.minibatches,
         "gamma": ppo.discount,

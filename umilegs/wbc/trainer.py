@@ -46,7 +46,7 @@ class Trainer:
         torch.manual_seed(settings.seed + self.rank)
         torch.backends.cuda.matmul.allow_tf32 = True
         self.robot, self.iteration = robot, 0
-        generated = generate_episodes(settings.motions.generated, settings.seed)
+        generated = generate_episodes(settings.motions.generated, settings.seed, demanding_share=settings.motions.demanding_share)
         self.motions = Motions.for_training(generated, recorded, settings.motions, settings.seed, device)
         self.fleet = Fleet(WholeBodyController(robot, settings.controller), settings, self.motions, settings.ppo.robots)
         self.mean_errors = torch.ones(2, device=device)
@@ -119,6 +119,7 @@ class Trainer:
             "iteration": self.iteration,
             "ppo": self.ppo.save(),
             "averaged_actor": self.averaged_actor.state_dict(),
+            "layout": self.fleet.layout(),
             "fleet": self.fleet.rows,
             "observations": dict(self.observations),
             "difficulty": self.motions.difficulty,
@@ -135,6 +136,8 @@ class Trainer:
         # A GPU's draws, and those of other ranks, are not saved, so they go on from a seed not used before.
         torch.manual_seed(self.settings.seed + self.rank + self.iteration * self.ranks)
         if self.rank == 0:
+            torch.set_rng_state(saved["random"])
+        # Robots that were saved in another layout start new episodes. All that was learned is in the networks.
+        if self.rank == 0 and saved.get("layout") == self.fleet.layout():
             self.fleet.rows = {name: rows.to(self.device) for name, rows in saved["fleet"].items()}
             self.observations.update({group: rows.to(self.device) for group, rows in saved["observations"].items()})
-            torch.set_rng_state(saved["random"])

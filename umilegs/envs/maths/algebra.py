@@ -14,6 +14,7 @@ _QUAT_PRODUCT = torch.zeros(4, 4, 4)
 _QUAT_PRODUCT[0] = _QUAT_PRODUCT[:, 0] = torch.eye(4)
 _QUAT_PRODUCT[1:, 1:, 0] = -torch.eye(3)
 _QUAT_PRODUCT[1:, 1:, 1:] = _CROSS
+_FACING = torch.stack([torch.diag(X + Y), _CROSS[2].T]).flatten(1)
 _CONJUGATE = torch.tensor([1.0, -1, -1, -1])
 _QUAT_TO_MATRIX = torch.einsum("ajm,mbi,b->abij", _QUAT_PRODUCT, _QUAT_PRODUCT, _CONJUGATE)[..., 1:, 1:]
 
@@ -103,12 +104,13 @@ def angle_between(a: Tensor, b: Tensor) -> Tensor:
     return torch.atan2(length(matrix_turn(a, b)), ((a * b).sum((-1, -2)) - 1) / 2)
 
 
-def solve(matrix: Tensor, right: Tensor) -> Tensor:
-    """Gauss-Jordan elimination of a positive definite matrix, unrolled because ONNX has no linear solve."""
-    size = len(matrix)
-    rows, eye = torch.cat([matrix, right], 1), torch.eye(size)
+def solve(rows: Tensor) -> Tensor:
+    """x, from [A | b] with A positive definite. Gauss-Jordan elimination, unrolled because ONNX has no linear solve."""
+    size = len(rows)
+    eye = torch.eye(size)
     for j in range(size):
-        rows = rows - (rows[:, j : j + 1] - eye[:, j : j + 1]) * (rows[j] / rows[j, j])
+        column = rows[:, j : j + 1]
+        rows = rows - (column - eye[:, j : j + 1]) / column[j : j + 1] * rows[j : j + 1]
     return rows[:, size:]
 
 
@@ -135,7 +137,11 @@ def pointing_heading(tool_to_world: Tensor) -> Tensor:
     return unit(tool_to_world[..., :2, 2] + tool_to_world[..., 2:, 2] * tool_to_world[..., :2, 1])
 
 
+def facing(ahead: Tensor) -> Tensor:
+    """The turn about z that takes x to a horizontal unit vector of shape (2,)."""
+    return (ahead @ _FACING).unflatten(-1, (3, 3)) + torch.diag(Z)
+
+
 def heading_frame(base_to_world: Tensor) -> Tensor:
     """The level frame that faces where the base does, as its axes in the world."""
-    ahead = unit(base_to_world[:2, 0])
-    return ahead[0] * torch.diag(X + Y) + ahead[1] * skew(Z) + torch.diag(Z)
+    return facing(unit(base_to_world[:2, 0]))

@@ -44,6 +44,12 @@ class Record:
         return math.ceil(sum(cls._sizes()) / PACKET) * PACKET
 
     @classmethod
+    def layout(cls) -> str:
+        """Every field's name and shape, in order."""
+        parts = (f"{field.name}{field.metadata['shape'] if field.metadata else field.type.layout()}" for field in cls._fields())  # type: ignore[union-attr]
+        return f"({' '.join(parts)})"
+
+    @classmethod
     def unpack(cls, rows: Tensor) -> Self:
         """Views into (..., width) rows."""
         sizes = cls._sizes()

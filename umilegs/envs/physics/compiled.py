@@ -1,4 +1,4 @@
-"""The fast back end: MuJoCo's model of this one robot, with only the feet colliding, traced into one kernel."""
+"""The fast back end: MuJoCo's model of this one robot, with only the feet and shins colliding, traced into one kernel."""
 
 import torch
 from torch import Tensor
@@ -8,8 +8,9 @@ from umilegs.envs.ground import ground_under
 from umilegs.envs.maths.algebra import Y, Z, cross, quat_to_matrix, turned, unit
 from umilegs.envs.maths.kernel import Kernel, fold
 from umilegs.envs.physics.articulated import Factorisation, point_velocity, spatial_inertias, twists_and_bias_forces, wrench
-from umilegs.envs.physics.interface import Drive, Physique, RobotState
+from umilegs.envs.physics.interface import LEVEL, Drive, Ground, Physique, RobotState
 from umilegs.envs.robot import GRAVITY_W, LINKS, Robot, as_tensor
+from umilegs.envs.terrain import Gap, capsule_gap, sphere_gaps
 
 CONTACT_SWEEPS = 3
 LIMIT_STIFFNESS, LIMIT_DAMPING = 2000.0, 20.0
@@ -17,8 +18,8 @@ STUCK_RAD_S = 0.03  # Dry friction turns into damping below this speed
 
 
 class CompiledPhysics:
-    def __init__(self, robot: Robot, device: torch.device, is_uneven: bool = False) -> None:
-        self.robot, self.is_uneven, self.dt = robot, is_uneven, float(robot.model.opt.timestep)
+    def __init__(self, robot: Robot, device: torch.device, ground: Ground = LEVEL) -> None:
+        self.robot, self.ground, self.dt = robot, ground, float(robot.model.opt.timestep)
         floor, self.impratio = robot.model.geom("floor"), float(robot.model.opt.impratio)
         # MuJoCo's soft contact at full impedance, from the Computation chapter of its manual.
         time_constant, impedance = float(floor.solref[0]), float(floor.solimp[1])
@@ -57,9 +58,9 @@ class CompiledPhysics:
         wrenches[LINKS - 1] = wrenches[LINKS - 1] + wrench(robot.tool_pose_b(poses)[:3, 3], drive.tool_force_w @ base_to_world)
 
         motor_torque, torque, damping = self.joint_forces(state, physique, joint_targets)
-        factors = Factorisation(robot, screws, inertias, robot.armature + dt * damping)
-        whitened, foot_force_w = self.solve_contacts(
-            state, physique, factors, factors.whiten(wrenches, torque), base_to_world, robot.foot_pos_b(poses), twists
+        factors = Factorisation(robot, screws, inertias, physique.armature + dt * damping)
+        whitened, forces_w = self.solve_contacts(
+            state, physique, factors, factors.whiten(wrenches, torque), base_to_world, poses, twists
         )
         base_accel, joint_accel = factors.accelerations(whitened)
         base_vel_w = state.base_vel_w + dt * (base_to_world @ base_accel[3:])
@@ -73,14 +74,16 @@ class CompiledPhysics:
             base_spin_b=base_spin_b,
             joint_vel=joint_vel,
             joint_torque=motor_torque,
-            foot_force_w=foot_force_w,
+            foot_force_w=forces_w[:4],
+            edge_force_w=forces_w[4:] if self.ground.has_terrain else torch.zeros(4, 3),
         )
 
     def joint_forces(self, state: RobotState, physique: Physique, joint_targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The motors' torque, the whole torque, and the damping in it, which is integrated implicitly."""
         robot = self.robot
         wanted = physique.kp * (joint_targets - state.joint_pos) - physique.kd * state.joint_vel
-        motor = wanted.clamp(-robot.torque_limit, robot.torque_limit)
+        least, most = physique.torque_range(state.joint_vel)
+        motor = wanted.clamp(least, most)
         overshoot = state.joint_pos - state.joint_pos.clamp(robot.lower, robot.upper)
         passive = (
             physique.joint_damping
@@ -88,7 +91,19 @@ class CompiledPhysics:
             + torch.where(overshoot.abs() > 0, LIMIT_DAMPING + self.dt * LIMIT_STIFFNESS, 0.0)
         )
         torque = motor - passive * state.joint_vel - LIMIT_STIFFNESS * overshoot
-        return motor, torque, passive + torch.where(wanted.abs() < robot.torque_limit, physique.kd, 0.0)
+        return motor, torque, passive + torch.where((wanted > least) & (wanted < most), physique.kd, 0.0)
+
+    def gaps(self, physique: Physique, base_pos_w: Tensor, base_to_world: Tensor, link_poses_b: Tensor) -> list[Gap]:
+        """From each foot to the ground under it. On terrain, also from each foot or shin to the nearest edge."""
+        robot = self.robot
+        feet_w = base_pos_w + robot.foot_pos_b(link_poses_b) @ base_to_world.T
+        ground_m, up_w = ground_under(physique.bumps_w, feet_w) if self.ground.has_bumps else (torch.zeros(4), Z.expand(4, 3))
+        floor = Gap((feet_w[:, 2] - ground_m) * up_w[:, 2] - robot.foot_radius, up_w, feet_w)
+        if not self.ground.has_terrain:
+            return [floor]
+        tread, riser = sphere_gaps(physique.terrain, feet_w, robot.foot_radius)
+        knees_w, ankles_w = (base_pos_w + robot.shin_ends_b(link_poses_b) @ base_to_world.T).unbind(1)
+        return [floor.or_nearer(tread), riser.or_nearer(capsule_gap(physique.terrain, knees_w, ankles_w, robot.shin_radius))]
 
     def solve_contacts(
         self,
@@ -97,37 +112,42 @@ class CompiledPhysics:
         factors: Factorisation,
         whitened: Tensor,
         base_to_world: Tensor,
-        foot_pos_b: Tensor,
+        link_poses_b: Tensor,
         twists: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """Add the floor's forces to `whitened` by projected Gauss-Seidel, starting from the last substep's."""
-        robot, foot_pos_w = self.robot, state.base_pos_w + foot_pos_b @ base_to_world.T
-        ground_m, normal_w = ground_under(physique.bumps_w, foot_pos_w) if self.is_uneven else (torch.zeros(4), Z.expand(4, 3))
+        """Add the ground's forces to `whitened` by projected Gauss-Seidel, starting from the last substep's."""
+        robot, gaps = self.robot, self.gaps(physique, state.base_pos_w, base_to_world, link_poses_b)
+        links, height = robot.foot_links * len(gaps), torch.cat([gap.distance_m for gap in gaps])
+        normal_w = torch.cat([gap.normal_w for gap in gaps])
         # Each contact's two tangents and its normal, as rows. On a level floor they fold away.
-        along_w = unit(cross(Y, normal_w))
+        sideways_w = torch.cat([Y.expand(4, 3), cross(Z, physique.terrain.across_w).expand(4, 3)][: len(gaps)])
+        along_w = unit(cross(sideways_w, normal_w))
         axes_w = torch.stack([along_w, cross(normal_w, along_w), normal_w], 1)
         axes_b = (axes_w[..., None] * base_to_world).sum(-2)
-        height = (foot_pos_w[:, 2] - ground_m) * normal_w[:, 2] - robot.foot_radius
-        point_b = foot_pos_b - (robot.foot_radius + height / 2)[:, None] * axes_b[:, 2]
+        centre_b = torch.cat(
+            [robot.foot_pos_b(link_poses_b), *((gap.centre_w - state.base_pos_w) @ base_to_world for gap in gaps[1:])]
+        )
+        point_b = centre_b - (robot.foot_radius.repeat(len(gaps)) + height.clamp(max=0.0) / 2)[:, None] * axes_b[:, 2]
         rows = torch.stack([
             factors.whiten({link: wrench(point, axes)}, torch.zeros(JOINTS))
-            for link, point, axes in zip(robot.foot_links, point_b, axes_b, strict=True)
+            for link, point, axes in zip(links, point_b, axes_b, strict=True)
         ])  # fmt: skip
-        velocity_w = point_velocity(twists[torch.tensor(robot.foot_links)], point_b) @ base_to_world.T + state.base_vel_w
+        velocity_w = point_velocity(twists[torch.tensor(links)], point_b) @ base_to_world.T + state.base_vel_w
         wanted = -self.contact_damping * (axes_w * velocity_w[:, None]).sum(-1) - self.contact_stiffness * height[:, None] * Z
-        softness = self.contact_softness[:, None] / torch.tensor([self.impratio, self.impratio, 1])
+        softness = self.contact_softness.repeat(len(gaps))[:, None] / torch.tensor([self.impratio, self.impratio, 1])
         step = torch.where(height[:, None] < 0, 1 / (rows.square().sum(-1) + softness), 0.0)
 
-        warm_start = torch.where(height[:, None] < 0, (axes_w * state.foot_force_w[:, None]).sum(-1), 0.0)
+        last_w = torch.cat([state.foot_force_w, state.edge_force_w][: len(gaps)])
+        warm_start = torch.where(height[:, None] < 0, (axes_w * last_w[:, None]).sum(-1), 0.0)
         whitened = whitened + warm_start.flatten() @ rows.flatten(0, 1)
         forces = list(warm_start)
-        for foot in list(range(4)) * CONTACT_SWEEPS:
-            row, old = rows[foot], forces[foot]
-            slack = wanted[foot] - softness[foot] * old
-            normal = (old[2] + step[foot, 2] * (slack[2] - row[2] @ whitened)).clamp(min=0)
+        for contact in list(range(len(links))) * CONTACT_SWEEPS:
+            row, old = rows[contact], forces[contact]
+            slack = wanted[contact] - softness[contact] * old
+            normal = (old[2] + step[contact, 2] * (slack[2] - row[2] @ whitened)).clamp(min=0)
             whitened = whitened + row[2] * (normal - old[2])
-            grip = old[:2] + step[foot, :2] * (slack[:2] - row[:2] @ whitened)
+            grip = old[:2] + step[contact, :2] * (slack[:2] - row[:2] @ whitened)
             grip = grip * (physique.floor_friction * normal * (grip @ grip + 1e-12).rsqrt()).clamp(max=1)
             whitened = whitened + (grip - old[:2]) @ row[:2]
-            forces[foot] = torch.cat([grip, normal[None]])
+            forces[contact] = torch.cat([grip, normal[None]])
         return whitened, (axes_w * torch.stack(forces)[..., None]).sum(1)

@@ -12,7 +12,6 @@ from torch import Tensor
 from umilegs.configs.robot import SUBSTEP_S
 from umilegs.envs.ground import tile_points, tile_pos_w
 from umilegs.envs.maths.algebra import cross, quat_to_matrix
-from umilegs.envs.maths.record import padded
 from umilegs.envs.physics.interface import Drive, Physique, RobotState
 from umilegs.envs.robot import Robot
 from umilegs.trajectories.episode import Floats, wxyz
@@ -54,7 +53,7 @@ def tile_shape(material: Any) -> Any:
 class PhysxRobot:
     """One robot in a scene of its own. Joint values come and go in the model's order."""
 
-    def __init__(self, robot: Robot, is_uneven: bool) -> None:
+    def __init__(self, robot: Robot, has_bumps: bool) -> None:
         model = robot.model
         self.system = physx.PhysxCpuSystem()
         self.material = physx.PhysxMaterial(1, 1, 0)
@@ -62,7 +61,7 @@ class PhysxRobot:
         floor = physx.PhysxCollisionShapePlane(self.material)
         floor.local_pose = x_onto((0, 0, 1))
         self._add_ground(floor)
-        self.tile = self._add_ground(tile_shape(self.material)) if is_uneven else None
+        self.tile = self._add_ground(tile_shape(self.material)) if has_bumps else None
         self.links: list[Any] = []
         for body in map(model.body, range(1, model.nbody)):
             link = physx.PhysxArticulationLinkComponent(self.links[body.parentid[0] - 1] if self.links else None)
@@ -97,7 +96,8 @@ class PhysxRobot:
         for link, com in ((self.links[0], physique.base_com), (self.links[-1], physique.hand_com)):
             link.cmass_local_pose = Pose(com.numpy(), link.cmass_local_pose.q)
         # A stiff damper with a limit on its force is dry friction.
-        for link, friction in zip(self.links[1:], physique.joint_friction.tolist(), strict=True):
+        for link, friction, armature in zip(self.links[1:], physique.joint_friction.tolist(), physique.armature, strict=True):
+            link.joint.armature = armature[None].numpy()
             link.joint.set_drive_properties(0, STICKING_DAMPING, friction)
 
     def put(self, qpos: Floats, com_vel_w: Floats, spin_w: Floats, joint_vel: Floats) -> None:
@@ -110,11 +110,10 @@ class PhysxRobot:
     def tick(self, gains: Floats, targets: Floats, base_force_w: Floats, tool_force_w: Floats) -> Floats:
         """Laid out as a RobotState, but with the base's velocities at its centre of mass and in world axes."""
         body = self.body
-        kp, kd, damping = gains[:, self.order]
-        limit = self.robot.torque_limit.numpy()[self.order]
+        kp, kd, damping, least, most = gains[:, self.order]
         for target in targets[:, self.order]:
             speed = body.qvel
-            torque = (kp * (target - body.qpos) - kd * speed).clip(-limit, limit)
+            torque = (kp * (target - body.qpos) - kd * speed).clip(least, most)
             body.qf = torque - damping * speed
             if base_force_w.any():
                 self.links[0].add_force_torque(base_force_w, np.zeros(3))
@@ -134,9 +133,9 @@ class PhysxRobot:
 
 
 class PhysxPhysics:
-    def __init__(self, robot: Robot, robots: int, is_uneven: bool = False) -> None:
+    def __init__(self, robot: Robot, robots: int, has_bumps: bool = False) -> None:
         physx.set_scene_config(enable_tgs=False)  # With TGS, a robot at rest reports that its joints turn
-        self.robots, self.nq = [PhysxRobot(robot, is_uneven) for _ in range(robots)], robot.model.nq
+        self.robots, self.nq = [PhysxRobot(robot, has_bumps) for _ in range(robots)], robot.model.nq
         self.state = torch.zeros(robots, RobotState.width())
         self.physique = torch.zeros(robots, Physique.width())
 
@@ -152,7 +151,7 @@ class PhysxPhysics:
         placed = [x.numpy() for x in (given[:, : self.nq], state.base_vel_w + cross(spin_w, lever_w), spin_w, state.joint_vel)]
         is_moved = (given != self.state).any(1)
         tiles_w = tile_pos_w(physique.bumps_w, state.base_pos_w).numpy()
-        gains = torch.stack([physique.kp, physique.kd, physique.joint_damping], 1)
+        gains = torch.stack([physique.kp, physique.kd, physique.joint_damping, *physique.torque_range(state.joint_vel)], 1)
         acting = [x.numpy() for x in (gains, drive.joint_targets, drive.base_force_w, drive.tool_force_w)]
         rows = []
         for number, robot in enumerate(self.robots):
@@ -162,7 +161,7 @@ class PhysxPhysics:
                 robot.tile.pose = Pose(tiles_w[number])
             rows.append(robot.tick(*(values[number] for values in acting)))
 
-        self.state = padded(torch.tensor(np.array(rows), dtype=torch.float32))
+        self.state = RobotState.completed(torch.tensor(np.array(rows), dtype=torch.float32))
         self.physique = physique_rows.cpu().clone()
         after = RobotState.unpack(self.state)
         to_world = quat_to_matrix(after.base_quat_w)

@@ -1,0 +1,89 @@
+"""Feel the force on the tool through the arm's motors, and give way rather than exceed a limit."""
+
+import torch
+from torch import Tensor
+
+from umilegs.configs.robot import ARM, ARM_JOINTS, TICK_S
+from umilegs.envs.maths.algebra import blend, length, solve
+from umilegs.envs.maths.record import Record, shaped
+from umilegs.envs.robot import Robot
+
+ARRIVED_SHARES = torch.tensor([0.2, 0.8])  # Of the last tick, for which the motors held the last command and the one before
+SMOOTHING = 0.3
+# Gains are learned against gravity while the tool is still free. The prior counts as this much torque, squared.
+CALIBRATING_S, GAIN_PRIOR_NM2, MAX_GAIN_ERROR = 1.0, 40.0, 0.2
+SINGULAR_DAMPING = 2e-3
+
+GIVING_SHARE = 0.85  # Of the limit, which leaves room for the estimate's error
+DOUBT_N_S_RAD = 3.0  # A quick arm's estimate is rougher
+GIVING_N_S_M, MAX_GIVING_M_S, MAX_CREEP_M_S = 130.0, 0.5, 0.07
+CATCHING_UP_M_S2, MAX_CATCHING_UP_M_S, FREE_SHARE = 1.0, 1.8, 0.4
+CAUGHT_UP_M = 0.004
+
+
+class ToolForce(Record):
+    force_w: Tensor = shaped(3)  # The world's, on the tool
+    age_s: Tensor = shaped()
+    gain_sums: Tensor = shaped(2, ARM_JOINTS)  # Of the reported torque times the modelled one, and times itself
+    past_commands: Tensor = shaped(2, ARM_JOINTS)
+
+
+class GivingWay(Record):
+    is_active: Tensor = shaped()
+    anchor_w: Tensor = shaped(3)  # Stands in for the target meanwhile
+    speed_m_s: Tensor = shaped()
+
+
+class ForceEstimator:
+    def __init__(self, robot: Robot) -> None:
+        self.kp, self.kd = robot.kp[ARM], robot.kd[ARM]
+        # A strong motor's torque is known less exactly.
+        self.weights = robot.torque_limit[ARM].max() / robot.torque_limit[ARM]
+
+    def first(self, joint_pos: Tensor) -> ToolForce:
+        return ToolForce.zeros().replace(past_commands=joint_pos[ARM].expand(2, ARM_JOINTS))
+
+    def step(
+        self, felt: ToolForce, joint_pos: Tensor, joint_vel: Tensor, free_torque: Tensor, sweeps_w: Tensor, elapsed_s: Tensor
+    ) -> ToolForce:
+        """Solve Jᵀ force = free_torque - motor torque by weighted least squares, over the tick that has just ended.
+
+        `free_torque` is what the arm would need with nothing at the tool, and `sweeps_w` is Jᵀ, of shape (joints, 3).
+        """
+        reported = self.kp * (ARRIVED_SHARES @ felt.past_commands - joint_pos) + (self.kp * TICK_S / 2 - self.kd) * joint_vel
+        gain_sums = felt.gain_sums + torch.stack([free_torque, reported]) * (reported * (felt.age_s < CALIBRATING_S).float())
+        modelled, own = (gain_sums + GAIN_PRIOR_NM2).unbind()
+        unexplained = free_torque - reported * (modelled / own).clamp(1 - MAX_GAIN_ERROR, 1 + MAX_GAIN_ERROR)
+        normal = (sweeps_w.T * self.weights) @ torch.cat([sweeps_w, unexplained[:, None]], 1)
+        force_w = solve(normal + SINGULAR_DAMPING * torch.eye(3, 4))[:, 0]
+        return felt.replace(force_w=blend(felt.force_w, force_w, SMOOTHING), age_s=felt.age_s + elapsed_s, gain_sums=gain_sums)
+
+    def command(self, felt: ToolForce, arm_command: Tensor) -> ToolForce:
+        return felt.replace(past_commands=torch.cat([arm_command[None], felt.past_commands[:1]]))
+
+
+def give_way(
+    now: GivingWay, force_w: Tensor, limit_n: Tensor, arm_vel: Tensor, tool_pos_w: Tensor, target_pos_w: Tensor, preview_s: Tensor
+) -> tuple[GivingWay, Tensor]:
+    """The targets to follow instead of `target_pos_w`, which are the same unless the force has reached the limit.
+
+    Then an anchor takes the tool's place. It moves with the force while that is too high, and else toward the target: at a
+    creep while the tool still presses, and ever faster once it is free. So how far the target has gone makes no difference.
+    """
+    force_n = length(force_w)
+    excess_n = force_n - GIVING_SHARE * limit_n - DOUBT_N_S_RAD * length(arm_vel)
+    is_over, was_active = excess_n > 0, now.is_active > 0
+    anchor_w = torch.where(was_active, now.anchor_w, tool_pos_w)
+    speed_m_s = torch.where(force_n < FREE_SHARE * limit_n, now.speed_m_s + CATCHING_UP_M_S2 * TICK_S, 0.5 * now.speed_m_s)
+    speed_m_s = speed_m_s.clamp(max=MAX_CATCHING_UP_M_S)
+    giving_m_s = (excess_n / GIVING_N_S_M).clamp(-MAX_CREEP_M_S, MAX_GIVING_M_S)
+
+    toward_w = target_pos_w - anchor_w
+    distances_m = length(toward_w, keepdim=True)
+    ranges_m = (speed_m_s - giving_m_s).clamp(min=0.0) * (preview_s[:, None] + TICK_S)
+    anchors_w = (
+        anchor_w + toward_w * (ranges_m / distances_m).clamp(max=1.0) + force_w * (giving_m_s.clamp(min=0.0) * TICK_S / force_n)
+    )
+    is_active = is_over | (was_active & (distances_m[0, 0] > ranges_m[0, 0] + CAUGHT_UP_M))
+    active = is_active.float()
+    return GivingWay(active, anchors_w[0], active * speed_m_s), torch.where(is_active, anchors_w, target_pos_w)
