@@ -47,7 +47,8 @@ class ArmPlan(Record):
     joint_pos: Tensor = shaped(ARM_JOINTS)
     joint_accel: Tensor = shaped(ARM_JOINTS)
     unreached: Tensor = shaped(6)  # Weighted turn and shift, in the base frame, that the kinematics left over
-    free_torque: Tensor = shaped(ARM_JOINTS)  # What the plan takes with nothing at the tool
+    past_torques: Tensor = shaped(LEAD_TICKS - 1, ARM_JOINTS)
+    free_torque: Tensor = shaped(ARM_JOINTS)  # What the coming tick takes with nothing at the tool
     tool_sweeps_w: Tensor = shaped(ARM_JOINTS, 3)  # How each joint moves the tool
     feed_forward: Tensor = shaped(ARM_JOINTS)
     trim: Tensor = shaped(ARM_JOINTS)
@@ -118,14 +119,17 @@ class ArmPrior:
         moments = robot.mass[1:][ARM, None, None] * sweeps[:-1]
         inertial = (moments * (joint_accel @ sweeps[:-1])[:, None]).sum((0, 2)) + ROTOR_AND_LINK_INERTIA * joint_accel
         # The command is for a steady base, which keeps the accelerometer's noise out of the motors.
-        torque, free_torque = (inertial + torch.stack([-GRAVITY_W @ to_world, readings.accel]) @ moments.sum(0).T).unbind()
+        up_b = -GRAVITY_W @ to_world
+        weight, jolt = (torch.stack([up_b, readings.accel - up_b]) @ moments.sum(0).T).unbind()
+        torque = inertial + weight
         # Against an obstacle the trim would only press harder.
         behind = (plan.past_goals[-1] - readings.joint_pos[ARM]).clamp(-0.04, 0.04) * (1 - is_giving_way)
         return plan.replace(
             joint_pos=planned,
             joint_accel=joint_accel,
             unreached=miss - (planned - plan.joint_pos) @ jacobian_t,
-            free_torque=free_torque,
+            past_torques=torch.cat([torque[None], plan.past_torques[:-1]]),
+            free_torque=plan.past_torques[-1] + jolt,
             tool_sweeps_w=sweeps[-1] @ to_world.T,
             feed_forward=torque / robot.kp[ARM] - CURVATURE_BIAS_S2 * joint_accel,
             trim=(plan.trim + TRIM_GAIN * behind).clamp(-MAX_TRIM_RAD, MAX_TRIM_RAD),

@@ -9,22 +9,22 @@ from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.robot import Robot
 
 ARRIVED_SHARES = torch.tensor([0.2, 0.8])  # Of the last tick, for which the motors held the last command and the one before
-SMOOTHING = 0.3
+SMOOTHING, STARTING_S = 0.3, 0.09
 # Gains are learned against gravity while the tool is still free. The prior counts as this much torque, squared.
 CALIBRATING_S, GAIN_PRIOR_NM2, MAX_GAIN_ERROR = 1.0, 40.0, 0.2
-SINGULAR_DAMPING = 2e-3
+SINGULAR_DAMPING = 5e-4
 
-GIVING_SHARE = 0.85  # Of the limit, which leaves room for the estimate's error
-DOUBT_N_S_RAD = 3.0  # A quick arm's estimate is rougher
+GIVING_SHARE = 0.8  # Of the limit, which leaves room for the estimate's error
+DOUBT_N_S_RAD = 4.0  # A quick arm's estimate is rougher
 GIVING_N_S_M, MAX_GIVING_M_S, MAX_CREEP_M_S = 130.0, 0.5, 0.07
 CATCHING_UP_M_S2, MAX_CATCHING_UP_M_S, FREE_SHARE = 1.0, 1.8, 0.4
-CAUGHT_UP_M = 0.004
+CAUGHT_UP_M, LEAVING_M = 0.004, 0.025  # The second is for a target that has come back out
 
 
 class ToolForce(Record):
     force_w: Tensor = shaped(3)  # The world's, on the tool
     age_s: Tensor = shaped()
-    gain_sums: Tensor = shaped(2, ARM_JOINTS)  # Of the reported torque times the modelled one, and times itself
+    gain_sums: Tensor = shaped(2, ARM_JOINTS)  # Of the modelled torque times itself, and times the reported one
     past_commands: Tensor = shaped(2, ARM_JOINTS)
 
 
@@ -37,8 +37,9 @@ class GivingWay(Record):
 class ForceEstimator:
     def __init__(self, robot: Robot) -> None:
         self.kp, self.kd = robot.kp[ARM], robot.kd[ARM]
+        self.torque_limit = robot.torque_limit[ARM]
         # A strong motor's torque is known less exactly.
-        self.weights = robot.torque_limit[ARM].max() / robot.torque_limit[ARM]
+        self.weights = self.torque_limit.max() / self.torque_limit
 
     def first(self, joint_pos: Tensor) -> ToolForce:
         return ToolForce.zeros().replace(past_commands=joint_pos[ARM].expand(2, ARM_JOINTS))
@@ -51,9 +52,12 @@ class ForceEstimator:
         `free_torque` is what the arm would need with nothing at the tool, and `sweeps_w` is Jᵀ, of shape (joints, 3).
         """
         reported = self.kp * (ARRIVED_SHARES @ felt.past_commands - joint_pos) + (self.kp * TICK_S / 2 - self.kd) * joint_vel
-        gain_sums = felt.gain_sums + torch.stack([free_torque, reported]) * (reported * (felt.age_s < CALIBRATING_S).float())
+        gain_sums = felt.gain_sums + torch.stack([free_torque, reported]) * (free_torque * (felt.age_s < CALIBRATING_S).float())
         modelled, own = (gain_sums + GAIN_PRIOR_NM2).unbind()
-        unexplained = free_torque - reported * (modelled / own).clamp(1 - MAX_GAIN_ERROR, 1 + MAX_GAIN_ERROR)
+        gain = (modelled / own.clamp(min=1.0)).clamp(1 - MAX_GAIN_ERROR, 1 + MAX_GAIN_ERROR)
+        unexplained = (free_torque - (gain * reported).clamp(-self.torque_limit, self.torque_limit)) * (
+            felt.age_s > STARTING_S
+        ).float()
         normal = (sweeps_w.T * self.weights) @ torch.cat([sweeps_w, unexplained[:, None]], 1)
         force_w = solve(normal + SINGULAR_DAMPING * torch.eye(3, 4))[:, 0]
         return felt.replace(force_w=blend(felt.force_w, force_w, SMOOTHING), age_s=felt.age_s + elapsed_s, gain_sums=gain_sums)
@@ -71,10 +75,11 @@ def give_way(
     creep while the tool still presses, and ever faster once it is free. So how far the target has gone makes no difference.
     """
     force_n = length(force_w)
-    excess_n = force_n - GIVING_SHARE * limit_n - DOUBT_N_S_RAD * length(arm_vel)
+    sure_n = force_n - DOUBT_N_S_RAD * length(arm_vel)
+    excess_n = sure_n - GIVING_SHARE * limit_n
     is_over, was_active = excess_n > 0, now.is_active > 0
     anchor_w = torch.where(was_active, now.anchor_w, tool_pos_w)
-    speed_m_s = torch.where(force_n < FREE_SHARE * limit_n, now.speed_m_s + CATCHING_UP_M_S2 * TICK_S, 0.5 * now.speed_m_s)
+    speed_m_s = torch.where(sure_n < FREE_SHARE * limit_n, now.speed_m_s + CATCHING_UP_M_S2 * TICK_S, 0.5 * now.speed_m_s)
     speed_m_s = speed_m_s.clamp(max=MAX_CATCHING_UP_M_S)
     giving_m_s = (excess_n / GIVING_N_S_M).clamp(-MAX_CREEP_M_S, MAX_GIVING_M_S)
 
@@ -84,6 +89,7 @@ def give_way(
     anchors_w = (
         anchor_w + toward_w * (ranges_m / distances_m).clamp(max=1.0) + force_w * (giving_m_s.clamp(min=0.0) * TICK_S / force_n)
     )
-    is_active = is_over | (was_active & (distances_m[0, 0] > ranges_m[0, 0] + CAUGHT_UP_M))
+    slack_m = torch.where(toward_w[0] @ force_w > 0, LEAVING_M, CAUGHT_UP_M)
+    is_active = is_over | (was_active & (distances_m[0, 0] > ranges_m[0, 0] + slack_m))
     active = is_active.float()
     return GivingWay(active, anchors_w[0], active * speed_m_s), torch.where(is_active, anchors_w, target_pos_w)
