@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import umilegs
 from umilegs.errors import UserError
-from umilegs.sim2real.replay import Bench
+from umilegs.sim2real.bench import Bench
 from umilegs.wbc.loading import BUNDLED
 
 

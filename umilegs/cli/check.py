@@ -7,9 +7,11 @@ from typing import Any
 import msgspec
 from rich.console import Console
 
+from umilegs.cli.challenge import challenge_of
 from umilegs.cli.output import print_table, report_path
 from umilegs.cli.recordings import motions_in
-from umilegs.cli.report import FOOTNOTE, about, failure_lines, figure_rows, headline, sweep_rows, write_report
+from umilegs.cli.report import FOOTNOTE, about, failure_lines, headline, tables, write_report
+from umilegs.configs.challenge import NO_CHALLENGE, Challenge
 from umilegs.sim2real.check import check
 from umilegs.trajectories.episode import Episode
 from umilegs.wbc.loading import Controller, named_controller
@@ -23,14 +25,17 @@ def check_and_report(
     seed: int = 0,
     localiser: str = "mocap",
     backend: str = "mujoco",
+    challenge: Challenge = NO_CHALLENGE,
 ) -> dict[str, Any]:
     with Console(stderr=True).status("Checking in MuJoCo"):
-        verdict, trials = check(controller, recorded, options.episodes, seed, localiser, options.compare, backend == "physx")
+        verdict, trials = check(
+            controller, recorded, options.episodes, seed, localiser, options.compare, backend == "physx", challenge
+        )
     write_report(report, verdict, trials)
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(about(verdict), soft_wrap=True)
-    print_table(figure_rows(verdict))
-    print_table(sweep_rows(verdict))
+    for rows in tables(verdict):
+        print_table(rows)
     console.print(FOOTNOTE, *failure_lines(verdict), sep="\n")
     console.print(f"Report: {report}", soft_wrap=True)
     console.print(headline(verdict), style="bold green" if verdict.passed else "bold red", soft_wrap=True)
@@ -41,4 +46,6 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     controller = named_controller(options.controller)
     report = report_path(options.report, controller.path)
     recorded = motions_in(options)
-    return check_and_report(controller, recorded, report, options, options.seed, options.localiser, options.backend)
+    return check_and_report(
+        controller, recorded, report, options, options.seed, options.localiser, options.backend, challenge_of(options)
+    )

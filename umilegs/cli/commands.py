@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from umilegs import __version__
+from umilegs.cli.challenge import add_challenge
 from umilegs.cli.data_commands import add_data_commands
 from umilegs.cli.options import Parser, add_command, add_reading, add_settings, number, whole_number
 from umilegs.cli.shared_options import DATA_HELP, add_controller, add_group, add_seed
@@ -82,6 +83,7 @@ def add_controller_commands(commands: Any) -> None:
         "--backend", choices=("mujoco", "physx"), default="mujoco", help="With physx, Isaac Gym's engine judges it too. [mujoco]"
     )
     add_localiser(check)
+    add_challenge(check)
     add_seed(check, "motions and robots")
     for either in (train, check):
         either.add_argument(

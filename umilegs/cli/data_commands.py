@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from umilegs.cli.challenge import add_challenge
 from umilegs.cli.options import Parser, add_command, add_reading, number, whole_number
 from umilegs.cli.shared_options import DATA_HELP, add_controller, add_group, add_seed
 
@@ -101,6 +102,7 @@ def add_feasible(group: Any) -> None:
         metavar="M",
         help="Of the recording's z = 0 above the floor. [the table's, or 0]",
     )
+    add_challenge(feasible)
     add_controller(feasible)
     feasible.add_argument("--out", type=Path, metavar="DIR", help="Where the report and the errors go. [beside PATH]")
     add_seed(feasible, "the robots' physics and noise")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 
+from umilegs.cli.challenge import challenge_of
 from umilegs.cli.hardware import choose_device
 from umilegs.cli.output import write_html
 from umilegs.cli.recordings import reading_of, tell_notes
@@ -90,12 +91,13 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
             f"It stays {lowest_m:.2f} m above the floor. Try --surface-height {surface_m + 0.1 - lowest_m:.2f}."
         )
     tell_notes(options.path, recording)
-    conditions = Conditions(surface_m, NamedFile.of(controller.path), options.scene and NamedFile.of(options.scene), options.seed)
+    challenge, scene_file = challenge_of(options), options.scene and NamedFile.of(options.scene)
+    conditions = Conditions(surface_m, NamedFile.of(controller.path), scene_file, options.seed, challenge)
     sound = {number: episode for number, episode in enumerate(recording.episodes) if number not in faulty}
     choose_device("cpu")
     with Console(stderr=True).status(f"Playing {len(sound):,} episode(s)"):
         placed = [episode.poses_only().moved(None, (0, 0, surface_m)) for episode in sound.values()]
-        judgements = dict(zip(sound, Judge(controller, placed, scene, options.seed).judge_all(), strict=True))
+        judgements = dict(zip(sound, Judge(controller, placed, scene, options.seed, challenge).judge_all(), strict=True))
 
     errors = [
         judgements[number].errors_at(episode.times_s) if number in sound else np.full((len(episode.times_s), 2), np.inf)
@@ -105,6 +107,7 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     causes = Counter(result["cause"] for result in results if not result["feasible"])
     feasible = len(results) - causes.total()
     headline = f"{feasible:,} of {len(results):,} episode(s) are feasible, on a surface {surface_m:g} m above the floor"
+    headline += f", with {challenge}" if challenge else ""
     headline += "".join(f"; {count:,} {cause}" for cause, count in causes.most_common()) + "."
     cards = [
         result

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from umilegs.cli.output import write_page
 from umilegs.configs.robot import TICK_S
 from umilegs.sim2real.check import BUMP_HEIGHT_M, Verdict
+from umilegs.sim2real.sections import Section
 from umilegs.wbc.figures import Error, Figures, Trial
 
 MOST_PLOTTED_TRIALS = 100
@@ -56,6 +57,24 @@ def sweep_rows(verdict: Verdict) -> list[list[str]]:
     return [["In MuJoCo", *names], *([label, *(ROWS[name](figures) for name in names)] for label, figures in conditions.items())]
 
 
+def section_rows(verdict: Verdict) -> list[list[str]]:
+    def result(section: Section) -> str:
+        figures = section.figures
+        if section.pressing_n is not None:
+            return f"{section.pressing_n:.0f} N"
+        return f"{shown(figures.position_cm.mean)} cm, {shown(figures.orientation_deg.mean)} deg"
+
+    rows = [
+        [section.name, result(section), ROWS["Survival (95% CI)"](section.figures), "fail" if section.reasons else "pass"]
+        for section in verdict.sections
+    ]
+    return [["With", "Result", "Survival (95% CI)", "Verdict"], *rows]
+
+
+def tables(verdict: Verdict) -> list[list[list[str]]]:
+    return [figure_rows(verdict), sweep_rows(verdict), *[section_rows(verdict)] * bool(verdict.sections)]
+
+
 FOOTNOTE = "* mean / 95th percentile / mean over the fastest tenth of the motion"
 
 
@@ -65,7 +84,7 @@ def headline(verdict: Verdict) -> str:
     figures = verdict.mujoco
     return (
         f"PASS: {figures.position_cm.mean:.2f} cm, {figures.orientation_deg.mean:.2f} deg and {figures.survival_percent:.0f}% "
-        "survival in MuJoCo, with heat, jitter and transfer within their limits."
+        "survival in MuJoCo, with heat, jitter, transfer and all that it claims within their limits."
     )
 
 
@@ -108,6 +127,6 @@ def write_report(path: Path, verdict: Verdict, trials: list[Trial]) -> None:
         about=about(verdict),
         headline=headline(verdict),
         passed=verdict.passed,
-        tables=(figure_rows(verdict), sweep_rows(verdict)),
+        tables=tables(verdict),
         notes=[f"{FOOTNOTE}. Errors cover the episodes that the robot survived.", *failure_lines(verdict), caveat],
     )

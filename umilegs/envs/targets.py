@@ -34,6 +34,7 @@ REVISION_M_S = 0.08  # How fast a remote policy's plan strays from what it will 
 class Carriage(Record):
     """How a motion that was made on a level floor is carried over terrain."""
 
+    follows: Tensor = shaped()  # Zero leaves the motion as it is
     behind_m: Tensor = shaped()  # The tool rises and falls with the ground this far behind it
     window_m: Tensor = shaped()
     squeeze: Tensor = shaped()  # Draws heights toward CARRYING_HEIGHT_M, since a low tool would run into a step
@@ -42,11 +43,7 @@ class Carriage(Record):
         """Positions (times, 3)."""
         behind_m = self.behind_m * (pointing_heading(quat_to_matrix(unit(quat_w))) @ terrain.across_w[:2])
         ground_m = terrain.smoothed_height_m(pos_w @ terrain.across_w - behind_m, self.window_m.clamp(min=0.1))
-        return pos_w + (ground_m + self.squeeze * (CARRYING_HEIGHT_M - pos_w[:, 2]))[:, None] * Z
-
-
-def usual_carriage() -> Carriage:
-    return Carriage(behind_m=torch.tensor(0.4), window_m=torch.tensor(0.8), squeeze=torch.zeros(()))
+        return pos_w + (self.follows * ground_m + self.squeeze * (CARRYING_HEIGHT_M - pos_w[:, 2]))[:, None] * Z
 
 
 def terrain_ahead(
@@ -60,7 +57,7 @@ def terrain_ahead(
     difficulty = roughness * for_speed * blend(torch.tensor(0.65), torch.ones(()), (1.3 * (across_w @ facing_w)).clamp(0.0, 1.0))
     terrain = random_terrain(settings, base_w + across_w * uniform((0.55, 1.3)), across_w, difficulty)
     steepness = 4 * terrain.rises_m.abs().amax(0) + 1.5 * terrain.bends.abs().amax(0)
-    carriage = Carriage(uniform((0.2, 0.65)), uniform((0.5, 1.1)), steepness.clamp(max=0.6) + uniform((0, 0.25)))
+    carriage = Carriage(torch.ones(()), uniform((0.2, 0.65)), uniform((0.5, 1.1)), steepness.clamp(max=0.6) + uniform((0, 0.25)))
     is_there = (length(travel_w[:2]) > MIN_WALK_M) & chance(settings.terrain_share)
     return terrain.where(is_there, Terrain.zeros()), carriage.where(is_there, Carriage.zeros())
 

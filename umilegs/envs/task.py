@@ -33,7 +33,7 @@ from umilegs.envs.privileged import hidden_facts, rugged_facts
 from umilegs.envs.randomise import kick, new_kicks, random_physique
 from umilegs.envs.robot import Robot, as_tensor
 from umilegs.envs.sensors import PREVIEW_S, Readings, new_sensors, sense
-from umilegs.envs.targets import Carriage, Script, preview, random_preview_s, targets_at, terrain_ahead, usual_carriage
+from umilegs.envs.targets import Carriage, Script, preview, random_preview_s, targets_at, terrain_ahead
 from umilegs.envs.terrain import Terrain
 from umilegs.envs.tool_loads import EXAM_FORCE_LIMIT_N, Tool, load_tool, new_tool_loads
 from umilegs.envs.world import TaskState, World
@@ -236,7 +236,7 @@ class Task:
             terrain, carriage = terrain_ahead(
                 settings, roughness, ground_w, facing[:, 0], soon[-1] - first[:3], speeds_m_s.amax(0)
             )
-            terrain, carriage = assignment.terrain.where(is_exam, terrain), usual_carriage().where(is_exam, carriage)
+            terrain, carriage = assignment.terrain.where(is_exam, terrain), Carriage.zeros().where(is_exam, carriage)
             is_level = length(terrain.across_w) < 0.5
             physique = physique.replace(terrain=terrain, bumps_w=physique.bumps_w * is_level.float())
             calm = torch.where(is_level, 1.0, TERRAIN_DISTURBANCE_SHARE)

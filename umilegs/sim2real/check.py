@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from umilegs.configs.challenge import NO_CHALLENGE, Challenge
 from umilegs.configs.settings import Settings
+from umilegs.envs.course import require_walk, walks
 from umilegs.envs.motions import lay_on_surfaces
 from umilegs.sim2real.replay import Replay, replay, replay_pool
+from umilegs.sim2real.sections import Claim, Section, carries, claims_of, judged
 from umilegs.trajectories.episode import Episode
 from umilegs.trajectories.generator import generate_episodes
 from umilegs.wbc.exam import Exam
@@ -22,6 +25,7 @@ MOST_POSITION_CM, MOST_ORIENTATION_DEG, LEAST_SURVIVAL_PERCENT = 2.0, 3.0, 90
 MOST_HEAT, MOST_JITTER_MRAD = 900, 40
 MOST_TRANSFER_RATIO, TRANSFER_SLACK_CM = 1.5, 0.3
 LEAST_SWEEP_SURVIVAL_PERCENT = 60
+SECTION_SHARE, MIN_SECTION_EPISODES = 5, 4  # A claim gets one in this many of the episodes
 BUMP_HEIGHT_M, MOST_PHYSX_ROBOTS = 0.06, 200
 
 
@@ -42,6 +46,8 @@ class Verdict:
     failures: dict[str, int]
     bundled: Figures | None
     """The bundled controller on the same episodes, if asked for."""
+    sections: list[Section]
+    """The challenge that was asked for, if any, and then each thing that the controller claims."""
 
 
 def choose_episodes(
@@ -99,6 +105,7 @@ def check(
     localiser: str = "mocap",
     compare: bool = False,
     in_physx: bool = False,
+    challenge: Challenge = NO_CHALLENGE,
 ) -> tuple[Verdict, list[Trial]]:
     """The verdict, and the MuJoCo trials behind it."""
     exam = Exam.of(controller, count)
@@ -113,6 +120,16 @@ def check(
     for delay_ms in SWEPT_DELAYS_MS:
         groups[delay_ms] = [Replay(path, episodes[i], (seed, i), delay_ms / 1000, localiser) for i in swept]
     groups["uneven"] = [replace(job, bump_height_m=BUMP_HEIGHT_M) for job in groups["own"][::2]]
+    claims = claims_of(controller, episodes[:: max(count // max(count // SECTION_SHARE, MIN_SECTION_EPISODES), 1)], seed)
+    if challenge:
+        asked = carries(count, seed) if challenge.ground and not recorded else episodes
+        require_walk(asked, challenge)
+        asked = [episode for episode in asked if walks(episode) or not challenge.ground]
+        claims.insert(0, Claim(f"{challenge} (as asked)", asked, {"challenge": challenge}))
+    for claim in claims:
+        groups[claim.name] = [
+            replace(job, episode=e, **claim.conditions) for job, e in zip(groups["own"], claim.episodes, strict=False)
+        ]
 
     # First, so that a missing SAPIEN is found before any wait.
     physx = summarise(Exam.of(controller, min(count, MOST_PHYSX_ROBOTS), "physx").play(episodes, seed)) if in_physx else None
@@ -123,9 +140,12 @@ def check(
     mujoco = summarise(trials["own"])
     sweep = {delay_ms: summarise(trials[delay_ms]) for delay_ms in SWEPT_DELAYS_MS}
     reasons = reasons_to_fail(mujoco, training, sweep, physx)
+    sections = [judged(claim, trials[claim.name]) for claim in claims]
+    reasons += [f"with {section.name}, {reason}" for section in sections for reason in section.reasons]
     failures = dict(Counter(trial.failure for trial in trials["own"] if trial.failure).most_common())
     bundled = summarise(trials["bundled"]) if compare else None
     figures = mujoco, training, physx, sweep, summarise(trials["uneven"])
-    return Verdict(str(controller.path), not reasons, reasons, motions, held_out, localiser, *figures, failures, bundled), trials[
-        "own"
-    ]
+    verdict = Verdict(
+        str(controller.path), not reasons, reasons, motions, held_out, localiser, *figures, failures, bundled, sections
+    )
+    return verdict, trials["own"]

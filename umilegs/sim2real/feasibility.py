@@ -7,9 +7,12 @@ from typing import Literal
 import numpy as np
 import torch
 
+from umilegs.configs.challenge import NO_CHALLENGE, Challenge
 from umilegs.configs.robot import TICK_S
+from umilegs.envs.course import on_course, require_walk
 from umilegs.envs.maths.algebra import length
 from umilegs.envs.robot import Robot
+from umilegs.errors import UserError
 from umilegs.sim2real.replay import Replay, replay, replay_pool
 from umilegs.sim2real.scene import Obstacles, Scene
 from umilegs.trajectories.episode import Episode, Floats, rotation
@@ -18,7 +21,7 @@ from umilegs.wbc.exam import Exam
 from umilegs.wbc.figures import LOST, TIPPED, Trial
 from umilegs.wbc.loading import USUAL_STANCE, Controller, Stance
 
-Cause = Literal["out of reach", "too fast", "self-collision", "obstacle"]
+Cause = Literal["out of reach", "too fast", "too hard", "self-collision", "obstacle"]
 
 MOST_ERROR_M, MOST_ERROR_RAD, LASTING_TICKS = 0.05, np.radians(15), 5
 MOST_DEPTH_M = 0.02  # A tracker's error may put the fingertips this far into the floor
@@ -103,18 +106,27 @@ def slowed(episode: Episode, around_s: float) -> tuple[Episode, str]:
 
 
 class Judge:
-    def __init__(self, controller: Controller, episodes: list[Episode], scene: Scene | None, seed: int) -> None:
+    def __init__(
+        self, controller: Controller, episodes: list[Episode], scene: Scene | None, seed: int, challenge: Challenge = NO_CHALLENGE
+    ) -> None:
         """The episodes' z is above the floor."""
+        if scene and challenge.ground:
+            raise UserError(f"a scene stands on a level floor, so it cannot be judged with a {challenge.ground}. Leave one out.")
+        require_walk(episodes, challenge)
+        self.challenge = challenge
         self.controller = controller
         self.episodes = [episode.poses_only() for episode in episodes]
         self.seed = seed
-        self.exam = Exam.of(controller, FEW_ROBOTS if len(episodes) <= 2 * FEW_ROBOTS else MANY_ROBOTS)
+        self.exam = Exam.of(
+            controller, FEW_ROBOTS if len(episodes) <= 2 * FEW_ROBOTS else MANY_ROBOTS, has_terrain=bool(challenge.ground)
+        )
         self.robot = self.exam.robot
         self.obstacles = scene and Obstacles(self.robot, scene, np.concatenate([e.tool_pos_w for e in episodes]), MARGIN_M)
 
     def judge_all(self) -> list[Judgement]:
-        judgements = self._play(self.episodes, [USUAL_STANCE] * len(self.episodes))
-        self._try_slowly([(e, its.failure) for e, its in zip(self.episodes, judgements, strict=True) if its.failure])
+        judgements = self._play(self.episodes, [USUAL_STANCE] * len(self.episodes), self.challenge)
+        failed = [(e, its.failure) for e, its in zip(self.episodes, judgements, strict=True) if its.failure]
+        self._try_slowly(self._blame_challenge(failed) if self.challenge else failed)
         blocked = []
         for number, judgement in enumerate(judgements):
             hit = self._hit(judgement.trial, MARGIN_M)
@@ -125,20 +137,29 @@ class Judge:
             judgements[number] = replace(better, avoided=judgements[number].failure)
         return judgements
 
-    def _play(self, episodes: list[Episode], stances: list[Stance]) -> list[Judgement]:
+    def _play(self, episodes: list[Episode], stances: list[Stance], challenge: Challenge) -> list[Judgement]:
         # Played at the origin, since the simulator's floats are short.
         origins = [episode.tool_pos_w[0] * (1, 1, 0) for episode in episodes]
         trials = self.exam.play(
-            [e.moved(None, -origin) for e, origin in zip(episodes, origins, strict=True)], self.seed, 0, stances
+            [e.moved(None, -origin) for e, origin in zip(episodes, origins, strict=True)], self.seed, 0, stances, challenge
         )
         for trial, origin in zip(trials, origins, strict=True):
             trial.qpos = trial.qpos + np.r_[origin, np.zeros(trial.qpos.shape[1] - 3)]
-        return [Judgement(t, failure_of(self.robot, e, t), s) for e, t, s in zip(episodes, trials, stances, strict=True)]
+        carried = [on_course(episode, challenge)[0] for episode in episodes]
+        return [Judgement(t, failure_of(self.robot, e, t), s) for e, t, s in zip(carried, trials, stances, strict=True)]
+
+    def _blame_challenge(self, failed: list[tuple[Episode, Failure]]) -> list[tuple[Episode, Failure]]:
+        """A failure that goes away without the challenge was its doing. The others are returned."""
+        unchallenged = self._play([episode for episode, _ in failed], [USUAL_STANCE] * len(failed), NO_CHALLENGE)
+        for (_, failure), plain in zip(failed, unchallenged, strict=True):
+            if plain.failure is None:
+                failure.cause, failure.detail = "too hard", f"with {self.challenge}, {failure.detail}"
+        return [(episode, failure) for episode, failure in failed if failure.cause != "too hard"]
 
     def _try_slowly(self, failed: list[tuple[Episode, Failure]]) -> None:
         """A failure that goes away at an easy pace was one of speed. One that stays shows its true cause."""
         stretches = [slowed(episode, failure.time_s) for episode, failure in failed]
-        retried = self._play([stretch for stretch, _ in stretches], [USUAL_STANCE] * len(failed))
+        retried = self._play([stretch for stretch, _ in stretches], [USUAL_STANCE] * len(failed), NO_CHALLENGE)
         for (_, failure), (_, pace), slow in zip(failed, stretches, retried, strict=True):
             if slow.failure is None:
                 failure.cause, failure.detail = "too fast", f"{pace}, {failure.detail}"
@@ -157,7 +178,9 @@ class Judge:
             while blocked and untried:
                 share = max(1, self.exam.robots // len(blocked))
                 tries, untried = list(itertools.product(blocked, untried[:share])), untried[share:]
-                played = self._play([self.episodes[number] for number, _ in tries], [stance for _, stance in tries])
+                played = self._play(
+                    [self.episodes[number] for number, _ in tries], [stance for _, stance in tries], self.challenge
+                )
                 clear: dict[int, list[Judgement]] = {number: [] for number in blocked}
                 for (number, _), judgement in zip(tries, played, strict=True):
                     clear[number] += [judgement] * (not judgement.failure and not self._hit(judgement.trial, MARGIN_M))
@@ -167,6 +190,7 @@ class Judge:
                         Replay(path, self.episodes[n], (self.seed, n), MOTOR_DELAY_S, "mocap", hope.stance, hope.placement_w())
                         for n, hope in hopes.items()
                     ]
+                    jobs = [replace(job, challenge=self.challenge) for job in jobs]
                     for (number, hope), trial in zip(hopes.items(), pool.map(replay, jobs), strict=True):
                         confirmations[number] += 1
                         if not failure_of(self.robot, self.episodes[number], trial) and not self._hit(trial, 0):

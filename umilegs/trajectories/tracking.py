@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from umilegs.configs.challenge import NO_CHALLENGE, Challenge
 from umilegs.errors import UserError
 from umilegs.files import read_limited, whole_or_not_at_all
 from umilegs.trajectories.episode import Episode, Floats
@@ -38,9 +39,11 @@ class Conditions(msgspec.Struct):
     controller: NamedFile
     scene: NamedFile | None
     seed: int
+    challenge: Challenge = NO_CHALLENGE
 
     def __str__(self) -> str:
         scene = f"the scene {self.scene}" if self.scene else "no scene"
+        scene += f", {self.challenge}" if self.challenge else ""
         return f"a surface {self.surface_height_m:g} m above the floor, {scene}, and the controller {self.controller}"
 
 

@@ -161,6 +161,7 @@ class Estimator:
         gap_s = (track.last_used_age_s - age_s).clamp(0.0, 2.0)
         transition = torch.eye(3) + gap_s * _SHIFT + gap_s**2 / 2 * (_SHIFT @ _SHIFT)
         covariance = transition @ track.covariance @ transition.T + PROCESS_NOISE * gap_s
+        covariance = (covariance + covariance.T) / 2  # Else rounding errors grow, and in ten minutes it diverges
         # Later localisers are noisier ones, and their stamps are less sure.
         noise_m = 0.0005 + age_s.clamp(0.0, 0.3) * (0.007 + 0.03 * length(track.imu_vel_w))
         spread = covariance[0, 0] + noise_m**2

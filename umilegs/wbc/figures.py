@@ -18,6 +18,8 @@ class Trial:
     failure: str | None
     qpos: Floats
     """MuJoCo's joint positions, the base's pose first, at those ticks."""
+    pressing_n: float = 0.0
+    """The 95th percentile of the hand's force on a wall, where there is one."""
 
 
 @dataclass

@@ -18,6 +18,7 @@ from umilegs.files import read_limited
 
 CONTROLLER_FORMAT = 4
 READABLE_FORMATS = ("3", "4")  # The third neither takes a force limit nor estimates the force
+FORMAT_3_COVARIANCE = slice(79, 88)  # Of its memory
 BUNDLED = Path(__file__).with_name("bundled.onnx")
 MOST_BYTES = 256 * 2**20
 FORCE_OUTPUTS = ["tool_force_w", "given_way_w"]  # These need the arm prior's model
@@ -123,6 +124,8 @@ class Controller:
         self._preview_s = np.array(description.preview_s)
         self._shapes = {argument.name: tuple(argument.shape) for argument in session.get_inputs()}
         self._outputs = [output.name for output in session.get_outputs()]
+        self._is_format_3 = self.metadata("umilegs.format") == "3"
+        self.feels_force = FORCE_OUTPUTS[0] in self._outputs
         self.force_limit_n = DEFAULT_FORCE_LIMIT_N
         self.reset()
 
@@ -180,6 +183,9 @@ class Controller:
         self.base_pose_w, self.tool_pose_w, self.base_from_feet_w, *felt = (estimate.astype(float) for estimate in estimates)
         if felt:
             self.tool_force_w, self.given_way_w = felt
+        if self._is_format_3:  # Its graph lets rounding errors skew the estimator's covariance, until it diverges
+            covariance = memory[FORMAT_3_COVARIANCE].reshape(3, 3)
+            covariance[:] = (covariance + covariance.T) / 2
         self._memory, self._last_time = memory, time
         return joint_targets.astype(float)
 

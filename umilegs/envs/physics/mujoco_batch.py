@@ -1,5 +1,6 @@
 """The reference back end: MuJoCo itself on a thread pool, with every collider on."""
 
+import copy
 from typing import Any
 
 import mujoco
@@ -21,6 +22,8 @@ BUMPS_CONTACT = 2
 
 def model_on(robot: Robot, ground: Ground) -> mujoco.MjModel:
     """With a tile of bumps that only the feet meet, and a box for each tread. `write_ground` puts them in place."""
+    if not any(ground):
+        return copy.copy(robot.model)
     spec, heights_m = spec_of(robot.files), tile_points()[..., 2]
     if ground.has_bumps:
         rows, columns = heights_m.shape
@@ -41,8 +44,7 @@ def model_on(robot: Robot, ground: Ground) -> mujoco.MjModel:
         spec.worldbody.add_geom(
             name=f"tread {tread}", type=mujoco.mjtGeom.mjGEOM_BOX, size=(FAR_M, FAR_M, 1), pos=(0, 0, -FAR_M), quat=(0, 0, 0, 1)
         )
-    if any(ground):
-        spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE  # Its boxes would stay where the geoms first were
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_MIDPHASE  # Its boxes would stay where the geoms first were
     return spec.compile()
 
 
