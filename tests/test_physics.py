@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from umilegs.configs.settings import Settings, TaskSettings
+from umilegs.configs.settings import TaskSettings
 from umilegs.envs.maths.algebra import quat_to_matrix
-from umilegs.envs.physics.interface import Drive, Physique, RobotState
+from umilegs.envs.physics.interface import Drive, Ground, Physique, RobotState
 from umilegs.envs.physics.mujoco_batch import MujocoPhysics
 from umilegs.envs.randomise import random_physique
 from umilegs.wbc.fleet import make_physics
@@ -17,7 +17,7 @@ ROBOTS, CPU = 16, torch.device("cpu")
 @pytest.fixture(params=[pytest.param("compiled", marks=pytest.mark.needs("llvm")), "physx"])
 def backend(request, robot):
     def make(is_uneven):
-        return make_physics(robot, Settings(backend=request.param, task=TaskSettings(uneven_share=is_uneven)), ROBOTS, CPU)
+        return make_physics(robot, request.param, Ground(has_bumps=is_uneven), ROBOTS, CPU)
 
     if request.param == "physx":
         pytest.importorskip("sapien")
@@ -34,7 +34,7 @@ def after_two_seconds(robot, backend, height_m, sway_rad, force_n=0.0, joint_fri
     )
     states, drive = [start.pack().repeat(ROBOTS, 1)] * 2, torch.zeros(ROBOTS, Drive.width())
     Drive.unpack(drive).base_force_w[:], Drive.unpack(drive).tool_force_w[:] = force_n * (2 * torch.rand(2, ROBOTS, 3) - 1)
-    phase, both = 6.3 * torch.rand(ROBOTS, 1, 18), (backend(is_uneven), MujocoPhysics(robot, ROBOTS, is_uneven))
+    phase, both = 6.3 * torch.rand(ROBOTS, 1, 18), (backend(is_uneven), MujocoPhysics(robot, ROBOTS, Ground(has_bumps=is_uneven)))
     for tick in range(100):
         Drive.unpack(drive).joint_targets[:] = robot.default_pose + sway_rad * min(1, tick / 25) * torch.sin(0.1 * tick + phase)
         states = [physics.step(state, physique, drive) for physics, state in zip(both, states, strict=True)]
@@ -65,6 +65,20 @@ def test_standing_and_swaying(robot, backend):
 def test_standing_against_outside_forces_with_dry_friction(robot, backend):
     ours, truth = after_two_seconds(robot, backend, robot.standing_height_m, sway_rad=0.02, force_n=6, joint_friction=True)
     assert tool_gap_m(robot, ours, truth) < backend.slack * 0.005
+
+
+def test_motors_as_built_run_out_of_torque_at_speed(robot, backend):
+    physique = random_physique(robot, TaskSettings(), torch.zeros(()), as_built=torch.ones(()))
+    start = RobotState.zeros().replace(
+        base_pos_w=torch.tensor([0, 0, 50.0]), base_quat_w=torch.eye(4)[0], joint_pos=robot.default_pose
+    )
+    start.joint_vel[2] = -0.8 / physique.torque_fade_s[2]
+    drive = Drive.zeros().replace(joint_targets=(robot.default_pose - 3 * torch.eye(18)[2]).expand(4, 18))
+    rows = [record.pack().repeat(ROBOTS, 1) for record in (start, physique, drive)]
+    for physics in (backend(False), MujocoPhysics(robot, ROBOTS)):
+        knee = RobotState.unpack(physics.step(*rows)[0])
+        assert 0.8 < -knee.joint_vel[2] * physique.torque_fade_s[2] < 1.2  # With its full torque it would go twice as fast
+        assert -knee.joint_torque[2] < 0.4 * physique.torque_limit[2]
 
 
 def test_standing_on_uneven_ground(robot, backend):

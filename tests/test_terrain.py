@@ -112,11 +112,6 @@ def test_the_fast_simulator_meets_terrain_as_mujoco_does(robot, edge_m, rise_m, 
         states = [physics.step(state, physique, drive) for physics, state in zip(both, states, strict=True)]
         on_edges_n = max(on_edges_n, RobotState.unpack(states[0]).edge_force_w.norm(dim=-1).amax(1).median())
     ours, truth = map(RobotState.unpack, states)
-    print(
-        on_edges_n,
-        (ours.base_pos_w - truth.base_pos_w).norm(dim=1).median(),
-        (ours.joint_pos - truth.joint_pos).abs().amax(1).median(),
-    )
     assert (on_edges_n > 10) == (edge_m > 0)
     assert (ours.base_pos_w - truth.base_pos_w).norm(dim=1).median() < 0.005
     assert (ours.joint_pos - truth.joint_pos).abs().amax(1).median() < 0.02

@@ -129,6 +129,6 @@ class Exam:
         if error_m >= LOST_M or up_b[2] < TIPPED_COSINE:
             return LOST if error_m >= LOST_M else TIPPED
         clearances_m = collisions.clearances(
-            self.robot.link_poses_b(state.joint_pos), state.base_pos_w, quat_to_matrix(state.base_quat_w)
+            self.robot.link_poses_b(state.joint_pos), state.base_pos_w, quat_to_matrix(state.base_quat_w), terrain
         )
         return in_words(self.robot.model, collisions.contacts[clearances_m.argmin()])
