@@ -41,7 +41,9 @@ def test_a_tool_keeps_its_heading_when_it_points_down(pitch):
 def test_solve_agrees_with_lapack():
     root, right = torch.randn(6, 6), torch.randn(6, 2)
     matrix = root @ root.T + 0.1 * torch.eye(6)
-    torch.testing.assert_close(algebra.solve(matrix, right), torch.linalg.solve(matrix, right), atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(
+        algebra.solve(torch.cat([matrix, right], 1)), torch.linalg.solve(matrix, right), atol=1e-3, rtol=1e-3
+    )
 
 
 def test_records_round_trip_through_rows():

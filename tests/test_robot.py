@@ -50,7 +50,7 @@ def test_clearance_runs_out_when_mujoco_finds_a_forbidden_contact_and_seldom_oth
     poses, heights = random_poses(robot, count), 0.15 + 0.4 * torch.rand(count)
     attitudes = torch.nn.functional.normalize(torch.eye(4)[0] + 0.12 * torch.randn(count, 4))
     clearance = torch.vmap(
-        lambda pose, height, quat: collisions.clearances(robot.link_poses_b(pose), height, quat_to_matrix(quat)[2])
+        lambda pose, height, quat: collisions.clearances(robot.link_poses_b(pose), height * torch.eye(3)[2], quat_to_matrix(quat))
     )
     flagged, touching = clearance(poses, heights, attitudes).amin(1) < 1e-5, torch.zeros(count, dtype=torch.bool)
     for i in range(count):
