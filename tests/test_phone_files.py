@@ -166,6 +166,7 @@ def write_plan(path, take):
 def test_in_a_mixed_folder_all_face_one_way_whatever_their_names(tmp_path, names):
     (tmp_path / names[0]).write_text(as_text(np.c_[table_of(TAKE), np.full(FRAMES, 50)], [*HEADER, "width"]))
     write_plan(tmp_path / names[1], TAKE.moved(Rotation.from_euler("z", np.pi / 2)))
+    (tmp_path / "left.json").write_text('{"K": [1, 0, 0]}')
     (tmp_path / "notes.txt").write_text("Recorded on Monday.\n")
     recording = read_sound(tmp_path, Reading(width_unit="mm"))
     assert (recording.forward, recording.ignored) == ("x", ["notes.txt"])
@@ -189,7 +190,7 @@ def test_a_folders_options_leave_a_phones_own_axes_alone(tmp_path):
 @pytest.mark.parametrize("name", ["metadata", "labels.json", "features.json", "right.json", "meta/info.json"])
 def test_deep_nesting_is_refused(tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
-    (tmp_path / name).write_text("[" * 10**6)
+    (tmp_path / name).write_text('{"featuresDict": 1, "poseTimes": ' + "[" * 10**6)
     with pytest.raises(UserError, match=r"nested|damaged"):
         read_recording(tmp_path)
 

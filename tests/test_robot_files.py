@@ -75,6 +75,10 @@ def test_fastumis_tool_poses_have_widths(tmp_path, roll_deg):
     (episode,) = read_sound(path, Reading(rate=50, open_width=0.1)).episodes
     assert_same_poses(episode, TAKE)
     np.testing.assert_allclose(episode.width_m, 0.1 * SHARES)
+    write_hdf5(path, {"observations/qpos": np.c_[TAKE.tool_pos_w, turn.as_quat(), 0.08 * SHARES]})
+    with pytest.raises(UserError, match="--width-unit m"):
+        read_sound(path, Reading(rate=50))
+    assert read_sound(path, Reading(rate=50, width_unit="m")).episodes[0].width_m[-1] == 0.08
 
 
 def test_joint_angles_are_not_taken_for_poses_and_other_tables_can_be_named(tmp_path):
@@ -131,6 +135,7 @@ def test_a_umi_session_without_a_plan_gives_what_its_plan_would(tmp_path):
     assert_same_poses(episode, TAKE.frames(np.s_[3:]))
     np.testing.assert_allclose(episode.width_m, 0.08 * SHARES[3:])
     assert (number_in(episode.images[10][:100]), recording.forward, recording.ignored) == (13, "y", ["demo_b"])
+    assert_same_poses(read_sound(tmp_path / "demos/demo_a").episodes[0], episode)
 
 
 def write_rlds(folder, name, observations, episodes=2):

@@ -1,5 +1,6 @@
 import re
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,11 +9,13 @@ from takes import HEADER, Y_UP, as_text, assert_same_poses, reach, reading_from,
 
 from umilegs.configs.reading import Reading
 from umilegs.errors import UserError
-from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, rotation
+from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, Field, rotation
 from umilegs.trajectories.findings import findings_in
 from umilegs.trajectories.formats import table
 from umilegs.trajectories.poses import from_row
 from umilegs.trajectories.readers import read_recording, read_sound
+from umilegs.trajectories.recording import Recording
+from umilegs.trajectories.writers import Edits, write_recording
 
 TAKE = reach()
 ROWS = table_of(TAKE)
@@ -80,6 +83,11 @@ SAVED = {
     "fastumi in our axes": as_text(ROWS, FASTUMI),
     "plotjuggler": as_text(ROWS, ["__time", *(name.replace("field", "/vicon/grip").replace(".", "/") for name in ROS_POSE)]),
     "an object beside it": as_text(np.c_[ROWS, np.nan * ROWS[:, 1:]], [*HEADER, *(f"cup.{name}" for name in HEADER[1:])]),
+    "euroc": as_text(
+        np.c_[1e9 * ROWS[:, 0], ROWS[:, [1, 2, 3, 7, 4, 5, 6, 1]]],
+        ["#timestamp [ns]", *(f"p_RS_R_{a} [m]" for a in "xyz"), *(f"q_RS_{a} []" for a in "wxyz"), "v_RS_R_x [m s^-1]"],
+    ),
+    "a rule under the header": "\n".join([LINES[0], "---," * 8, *LINES[1:]]),
     "quote in a comment": "\n".join([*LINES[:9], '# the 5" cup', *LINES[9:]]),
     "unicode minus": CLEAN.replace("-", "\u2212"),
     "zeros after a power cut": CLEAN + "\0" * 500,
@@ -288,6 +296,22 @@ def test_an_untracked_row_is_dropped_and_reported(tmp_path, flaw, rate):
     recording = read(tmp_path, as_text(rows, ["x", "time", *HEADER[2:], "is_lost"]), rate=rate)
     assert_same_poses(recording.episodes[0], TAKE.frames(np.delete(np.arange(101), bad)))
     assert [f.kind for f in findings_in(recording) if f.severity == "warning"] == ["dropped rows"]
+
+
+def test_an_episode_that_was_never_tracked_is_left_out_and_named(tmp_path):
+    rows = [[name, *row] for name, own in (("a", ROWS), ("b", ROWS * [1, *[np.nan] * 7])) for row in own]
+    recording = read(tmp_path, as_text(rows, ["episode", *HEADER]))
+    assert len(recording.episodes) == 1 and "left out: episode 'b'" in " ".join(recording.notes)
+
+
+def test_our_own_csv_keeps_fields_of_any_name(tmp_path):
+    fields = {"timestamp": Field(ROWS[:, 0] + 5), "odom": Field(ROWS[:, 1:] * np.nan, tuple(HEADER[1:]))}
+    take = replace(TAKE, fields=fields, other_arms={"head": TAKE.moved(None, (0, 0, 1))}, task="=1+1")
+    write_recording(Recording("made up", [take], forward="y"), tmp_path / "take.csv", "csv", Edits())
+    recording = read_sound(tmp_path / "take.csv")
+    (episode,) = recording.episodes
+    assert_same_poses(episode.other_arms["head"], take.other_arms["head"])
+    assert (list(episode.fields), episode.task, recording.forward) == (["timestamp", "odom"], "=1+1", "y")
 
 
 def test_an_episode_may_be_named_like_a_comment(tmp_path):

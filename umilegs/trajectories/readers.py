@@ -80,6 +80,8 @@ def read_folder(folder: Path, reading: Reading) -> Recording:
     if not parts:
         raise UserError(f"holds no recordings. {notes[0] if notes else '`umilegs data info --help` lists the formats'}")
     notes += [f"{len(ignored):,} file(s) hold no poses and are left out, such as {name}." for name in ignored[:1]]
+    if reading.rate and len({part.format for part in parts.values()}) > 1:
+        notes.append("--rate replaces the times of every file here, even of those that have their own.")
     recording = merged(with_widths_in_metres(list(parts.values()), reading), list(parts))
     return replace(recording, notes=recording.notes + notes, ignored=recording.ignored + ignored)
 

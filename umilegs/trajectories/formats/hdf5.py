@@ -19,7 +19,7 @@ from umilegs.trajectories.formats.rows import seconds_per_tick
 from umilegs.trajectories.formats.states import MAX_FIELD_VALUES, MAX_PICTURE_VALUES, TASK_NAME, named_state, state_names
 from umilegs.trajectories.formats.table import Kind, require_values
 from umilegs.trajectories.formats.text import table_and_header
-from umilegs.trajectories.formats.units import assumptions, widths_of_shares
+from umilegs.trajectories.formats.units import MAX_WIDTH_M, assumptions, widths_of_shares
 from umilegs.trajectories.images import decode_picture
 from umilegs.trajectories.picture_arrays import holds_colour_pictures, rgb_reader
 from umilegs.trajectories.recording import QUATERNION_TOLERANCE, Recording, blaming, require_frames, task_labels
@@ -96,6 +96,15 @@ def is_fastumi(state: Floats) -> bool:
     return state.shape[1] in FASTUMI_TOOL_AXES and 2 * int(is_unit.sum()) > len(state)
 
 
+def fastumi_widths(openings: Floats, reading: Reading) -> tuple[Floats, list[str]]:
+    """FastUMI stores a share of the full opening, and some of its forks store metres."""
+    if 0 < openings.max() < MAX_WIDTH_M and not (reading.gripper_range or reading.width_unit):
+        raise UserError(
+            f"has gripper values up to {openings.max():.3g}. Pass --width-unit m if they are metres, or --gripper-range 0 1"
+        )
+    return widths_of_shares(openings, reading)
+
+
 def is_clock(name: str, table: h5py.Dataset, frames: int) -> bool:
     return table.dtype.kind in "fiu" and table.size == frames and column(name.rpartition("/")[2]).role == "time"
 
@@ -154,7 +163,7 @@ def read_file(path: Path, file: h5py.File, reading: Reading) -> Recording:
     if is_known := not columns and sources == [QPOS] and is_fastumi(state):
         columns = ["x", "y", "z", *(f"q{axis}" for axis in reading.quaternion or "xyzw"), "width"][: state.shape[1]]
         if "width" in columns and not gripper:
-            state[:, -1], notes = widths_of_shares(state[:, -1], reading)
+            state[:, -1], notes = fastumi_widths(state[:, -1], reading)
     arms, assumed, fields = named_state(state, sources, columns, tables.pop(gripper)[()] if gripper else None, reading)
     times_s = times_of(path, tables, state, reading)
     labels, ignored = labels_of(path, tables, dict(file.attrs), len(state), is_known, notes)

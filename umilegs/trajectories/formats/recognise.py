@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from umilegs.errors import UserError
@@ -16,7 +17,6 @@ FOLDER_MARKS = {
     "meta_data/info.json": "lerobot",
     "labels.json": "record3d",
     "metadata": "record3d",
-    "features.json": "rlds",
 }
 SUFFIXES = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".tum", ".kitti"), "text"),
@@ -67,25 +67,39 @@ def umi_demos(folder: Path) -> Path | None:
     return None
 
 
+def is_umi_demo(folder: Path) -> bool:
+    return start_of(folder / "camera_trajectory.csv").startswith(b"frame_idx,")
+
+
+def is_iphumis(path: Path) -> bool:
+    """Its keys come in any order, but one of its long lists comes early."""
+    return path.suffix == ".json" and bool(
+        re.search(rb'"((pose|rgb|depth|ultrawideRGB)Times|poseTransforms|depthFrameIsRepeat)"', start_of(path))
+    )
+
+
 def iphumi_sides(path: Path) -> dict[str, Path]:
     """Each phone's file of one demonstration. They lie in one folder, or in folders that are named like them."""
     match = IPHUMI_NAME.fullmatch(path.name)
     stems = {side: f"{match[1] or ''}{side}" for side in SIDES} if match else {}
     has_own_folder = path.parent.name == path.stem
     files = {side: (path.parent.with_name(s) if has_own_folder else path.parent) / f"{s}.json" for side, s in stems.items()}
-    return {side: file for side, file in files.items() if file.is_file()}
+    return {side: file for side, file in files.items() if is_iphumis(file)} or {"phone": path}
 
 
 def folder_format(folder: Path) -> str | None:
     if marked := next((module for mark, module in FOLDER_MARKS.items() if (folder / mark).is_file()), None):
         return marked
+    if any(folder.glob("*.tfrecord*")) or b"featuresDict" in start_of(folder / "features.json"):
+        return "rlds"
     if b"rosbag2" in start_of(folder / "metadata.yaml"):
         return "ros"
     if (folder / "odometry.csv").is_file() and any((folder / name).is_file() for name in ("camera_matrix.csv", "rgb.mp4")):
         return "stray"
-    if re.search(rb'"(poses|K|initPose|frameTimestamps|perFrameIntrinsicCoeffs)"', start_of(folder / "metadata.json")):
+    if re.search(rb'"(poses|initPose|frameTimestamps|perFrameIntrinsicCoeffs)"', start_of(folder / "metadata.json")):
         return "record3d"
-    return "umi_session" if not (folder / "dataset_plan.pkl").is_file() and umi_demos(folder) else None
+    is_session = is_umi_demo(folder) or (umi_demos(folder) and not (folder / "dataset_plan.pkl").is_file())
+    return "umi_session" if is_session else None
 
 
 def format_of(path: Path) -> str | None:
@@ -96,7 +110,7 @@ def format_of(path: Path) -> str | None:
     start = start_of(path)
     if ".tfrecord" in path.name:
         return "rlds"
-    if IPHUMI_NAME.fullmatch(path.name):
+    if is_iphumis(path):
         return "iphumi"
     if path.name in ("metadata", "metadata.json", "labels.json"):
         return "record3d"
@@ -108,13 +122,18 @@ def format_of(path: Path) -> str | None:
     return kind if kind != "mcap" else "ros" if is_ros_mcap(path) else "run_log"
 
 
-def is_by_product(path: Path, is_fastumi: bool) -> bool:
-    """Made from, or on the way to, a recording beside it."""
-    return (
-        path.name == "r3d_files.txt"
-        or (is_fastumi and path.name in ("states.csv", "csv", "camera"))
-        or (path.is_file() and (path.with_suffix("") / "labels.json").is_file())  # The Stick's pipeline keeps its archives
-    )
+def by_products(paths: list[Path]) -> set[Path]:
+    """Those of one folder that were made from, or on the way to, a recording beside them."""
+    names = {path.name for path in paths}
+    patterns = ["r3d_files.txt"]
+    if "states.csv" in names and any(name.endswith(".hdf5") for name in names):  # FastUMI
+        patterns += ["states.csv", "csv", "camera"]
+    if "times.txt" in names:  # KITTI
+        patterns += ["times.txt", "calib.txt"]
+    if any(is_iphumis(path) for path in paths if path.stem in SIDES):
+        patterns += [f"*{side}*.{suffix}" for side in SIDES for suffix in ("csv", "pkl")]
+    archives = {path for path in paths if path.suffix and path.stem in names and (path.with_suffix("") / "labels.json").is_file()}
+    return archives | {path for path in paths if any(fnmatchcase(path.name, pattern) for pattern in patterns)}
 
 
 def recordings_under(folder: Path, depth: int = 0) -> list[Path]:
@@ -122,17 +141,13 @@ def recordings_under(folder: Path, depth: int = 0) -> list[Path]:
         raise UserError(f"has folders nested over {MAX_DEPTH} deep. Pass the one that holds the recordings")
     if (folder / "dataset_plan.pkl").is_file():  # A UMI session, whose other files are what the plan was made from
         return [folder / "dataset_plan.pkl"]
-    paths = [path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX"))]
-    if phones := [path for path in paths if IPHUMI_NAME.fullmatch(path.name) and path.is_file()]:
-        # A demonstration is listed once, under its first phone. The other files are its videos, or were made from these.
-        return list(dict.fromkeys(next(iter(iphumi_sides(path).values())) for path in phones))
-    is_fastumi = (folder / "states.csv").is_file() and any(path.suffix == ".hdf5" for path in paths)
+    paths = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
     found = []
-    for path in paths:
-        if is_by_product(path, is_fastumi):
-            continue
+    for path in sorted(set(paths) - by_products(paths)):
         if path.is_dir():
             found += [path] if folder_format(path) else [] if path.is_symlink() else recordings_under(path, depth + 1)
+        elif is_iphumis(path):
+            found.append(next(iter(iphumi_sides(path).values())))  # A demonstration is listed once, under its first phone
         elif path.suffix.lower() in SUFFIXES and path.is_file():
             found.append(path)
     return list(dict.fromkeys(found))

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from umilegs.configs.reading import Reading
-from umilegs.errors import NotARecording, UserError
+from umilegs.errors import UserError
 from umilegs.trajectories.axes import tool_turn
 from umilegs.trajectories.episode import Field, Floats, Images
 from umilegs.trajectories.formats import phone
@@ -60,7 +60,7 @@ def numbered_members(
     def picture(frame: int) -> np.ndarray:
         try:
             return decode(store.read(root + pattern.format(frame)) or b"")
-        except RuntimeError, ValueError:
+        except RuntimeError, ValueError, MemoryError:
             raise UserError(f"{path}: {pattern.format(frame)} is missing or damaged. Copy it again") from None
 
     count = bisect.bisect(range(2 * frames), False, key=lambda frame: store.read(root + pattern.format(frame)) is None)
@@ -100,7 +100,7 @@ def read(path: Path, reading: Reading) -> Recording:
     raw, exported, labels = (msgspec.json.decode(store.read(root + name) or b"null") for name in DOCUMENTS)
     metadata = raw or exported or {}
     if labels is None and "poses" not in metadata:
-        raise NotARecording("is neither a UMI replay buffer nor a Record3D recording. If it is a zip of recordings, unpack it")
+        raise UserError("is neither a UMI replay buffer nor a Record3D recording. If it is a zip of recordings, unpack it")
     width_m, notes, fields = None, list[str](), {}
     if labels is not None:
         ordered = [labels[key] for key in sorted(labels, key=int)]
@@ -113,7 +113,7 @@ def read(path: Path, reading: Reading) -> Recording:
         if len(intrinsics := metadata.get("perFrameIntrinsicCoeffs", ())) == len(rows):
             fields["intrinsics"] = Field(floats(intrinsics), ("fx", "fy", "cx", "cy"))
         if not (reading.tool_axes or reading.camera_tilt):
-            landscape = " --tool-axes z,x" * (metadata["w"] <= metadata["h"])
+            landscape = " --tool-axes z,x" * (metadata.get("w", 1) <= metadata.get("h", 0))
             notes.append(f"If the phone was on a Robot Utility Models Stick, pass --camera-tilt {STICK_TILT_DEG}{landscape}.")
     times_s, assumed = times_of(metadata, len(rows), reading)
     streams = streams_of(path, store, root, metadata if labels is None else None, len(rows))

@@ -48,6 +48,7 @@ LAYOUTS = {
     "bc_z": Layout(("present/xyz", "present/axis_angle", "present/sensed_close"), f"{ROTVEC} width", 10, (1, 0)),
     "berkeley_autolab_ur5": Layout(("robot_state",), f"_ _ _ _ _ _ {XYZW} width _", 5, (1, 0)),
     "taco_play": Layout(("robot_obs",), f"{RPY} width _ _ _ _ _ _ _ _", 15),
+    "libero": Layout(("state",), f"{ROTVEC} width _", None, (0, 0.04)),  # One finger's travel
 }
 
 
@@ -96,7 +97,7 @@ def episode_of(record: Any, shard: Path, offset: int, plan: Plan, reading: Readi
         arms[arm], notes = first._replace(width_m=width_m), notes + assumed
     streams, labels = [], dict[str, Any]()
     for key, feature in plan.features.items():
-        if key in (*plan.sources, plan.gripper, *STEP_MARKS) or not is_read(key, feature) or key not in record:
+        if key in (*plan.sources, plan.gripper, *STEP_MARKS) or not is_read(key, feature) or not listed(record[key]):
             continue
         if feature.kind == "image" or feature.size > MAX_FIELD_VALUES:
             is_packed = feature.kind == "image" or feature.encoding != "none"
@@ -106,9 +107,10 @@ def episode_of(record: Any, shard: Path, offset: int, plan: Plan, reading: Readi
             streams.append(counted(images, count, frames))
             continue
         values = values_of(record[key], feature)
-        values = values if key.startswith(STEPS) else np.broadcast_to(values[0], (frames, *values.shape[1:]))
-        if len(values) != frames:
+        if key.startswith(STEPS) and len(values) != frames:
             raise UserError(f"has {len(values):,} steps of {key}, and {frames:,} of its state. Copy it again")
+        if (values == values[0]).all():  # Such as a text's embedding, which would fill the memory
+            values = np.broadcast_to(values[0].copy() if values.ndim > 1 else values[:1], (frames, *values.shape[1:]))
         if feature.kind == "text" and TASK_NAME.search(key) and "task" not in labels:
             labels |= task_labels(values)
         elif feature.kind == "tensor" and re.search("/(is_)?success$", key) and "success" not in labels:
@@ -161,7 +163,7 @@ def read(path: Path, reading: Reading) -> Recording:
                 notes |= dict.fromkeys(assumed)
                 require_episodes(len(episodes))
                 require_frames(frames := frames + len(episode.times_s))
-                require_values(values := values + sum(field.values.size for field in episode.fields.values()))
+                require_values(values := values + sum(own.size for own, _ in episode.fields.values() if own.strides[0]))
     told = [*notes, *(missing_shards(info, shards) if path.is_dir() else [])]
     if not reading.rate:
         told.append(f"RLDS stores no rate, so {name}'s {plan.rate_hz:g} Hz is assumed. Pass --rate if it is another.")

@@ -47,10 +47,11 @@ class Clock:
         return (times_ns - self.origin_ns) / 1e9
 
 
-def chosen_poses(series: dict[str, Series], reading: Reading) -> str:
-    topics, frames = ([name for name, each in series.items() if each.kind == kind] for kind in ("pose", "tf"))
+def chosen_poses(bag: Bag, reading: Reading) -> str:
+    topics, frames = ([name for name, each in bag.series.items() if each.kind == kind] for kind in ("pose", "tf"))
     if not topics and not frames:
-        raise UserError("has no topic of poses. Record a PoseStamped, an Odometry, a TransformStamped or /tf")
+        seen = ", ".join(list(bag.unread)[:MAX_LISTED]) or "none"
+        raise UserError(f"has no poses among its topics ({seen}). Record a PoseStamped, an Odometry, a TransformStamped or /tf")
     if given := reading.topic or reading.body:
         return meant(given, topics + frames, "--topic")
     if len(found := topics or frames) == 1:
@@ -177,7 +178,7 @@ def read(path: Path, reading: Reading) -> Recording:
     bag = read_bag(path)
     if not bag.is_whole and not bag.series:
         raise UserError("is cut short before its first pose. Copy it again, or run `mcap recover` on it")
-    series, name = bag.series, chosen_poses(bag.series, reading)
+    series, name = bag.series, chosen_poses(bag, reading)
     chain, twin = chain_of(name, series), twin_of(name, series)
     clock, times_s, track = followed_poses(chain)
     side = SIDE.findall(name)[0] if twin else None

@@ -190,11 +190,21 @@ def read_rows(
     unnamed = {index: own for index, own in values.items() if not columns[index].name}
     ignored += [f"column {index + 1}" for index, own in unnamed.items() if own.dtype == object or np.isfinite(own).any()]
     fields = fields_of({index: own for index, own in values.items() if index not in unnamed}, columns)
-    episodes = []
-    for number, rows in enumerate(episode_rows(texts["episode"]) if "episode" in texts else [slice(None)]):
-        with blaming(f"episode {number}"):
-            own_arms = {arm: sliced(track, rows) for arm, track in by_arm.items()}
-            episodes.append(episode_of_arms(times_s[rows], own_arms, **labels_of(texts, fields, rows)))
+    episodes, problems = [], []
+    for rows in episode_rows(texts["episode"]) if "episode" in texts else [slice(None)]:
+        called = f"episode {texts['episode'][rows][0][:40]!r}" if "episode" in texts else "episode 0"
+        with blaming(called):
+            labels = labels_of(texts, fields, rows)
+        try:
+            episodes.append(episode_of_arms(times_s[rows], {arm: sliced(track, rows) for arm, track in by_arm.items()}, **labels))
+        except UserError as problem:
+            problems.append(f"{called} {problem}")
+    if not episodes:
+        raise UserError(problems[0])
+    if problems:
+        notes.append(
+            f"{len(problems):,} episode(s) have under two poses and are left out: {problems[0].removesuffix('. Remove it')}."
+        )
     if table.commented_rows:
         notes.append(f"{table.commented_rows:,} row(s) of numbers are comments, and are left out.")
     return Recording(name, episodes, notes, ignored=ignored)

@@ -68,11 +68,12 @@ def delimiter_of(line: str) -> str | None:
 
 
 def count_lines(path: Path) -> int:
-    feeds = returns = 0
+    feeds, returns, last = 0, 0, b"\n"
     with path.open("rb") as file:
         while block := file.read(BLOCK_CHARACTERS):
             feeds, returns = feeds + block.count(b"\n"), returns + (0 if feeds else block.count(b"\r"))
-    return feeds or returns
+            last = block[-1:]
+    return (feeds or returns) + (last not in b"\r\n")
 
 
 def whole_line(file: IO[str]) -> str:
@@ -107,7 +108,7 @@ class Texts(dict[str, str]):
         self.marks_are_swapped = marks_are_swapped
 
     def __missing__(self, cell: str) -> str:
-        return self.setdefault(cell, (cell.translate(SWAP_MARKS) if self.marks_are_swapped else cell).strip())
+        return self.setdefault(cell, (cell.translate(SWAP_MARKS) if self.marks_are_swapped else cell).strip().rstrip("\0"))
 
     def of(self, column: Any) -> np.ndarray:
         return np.fromiter(map(self.__getitem__, column), object, len(column))
@@ -134,10 +135,15 @@ class Table:
         if delimiter is None:
             raise NotARecording("has no rows of poses. `umilegs data info --help` lists the formats")
         width = len(cells(head[start], delimiter))
-        while start and len(above := cells(head[start - 1], delimiter)) == width and count_numbers(above[:1]):
-            if any(cell and not NUMBER.fullmatch(cell) for cell in above):
-                break
-            start -= 1  # Untracked from the start
+
+        def is_row(line: str) -> bool:
+            """Untracked, or named like a comment."""
+            row = cells(line, delimiter)
+            is_numbers = count_numbers(row) > 0 and all(NUMBER.fullmatch(cell) or MISSING.fullmatch(cell) for cell in row)
+            return len(row) == width and (is_numbers or count_numbers(row) >= MIN_NUMBERS)
+
+        while start and is_row(head[start - 1]):
+            start -= 1
         return cls(path, head, delimiter, start)
 
     @functools.cached_property
@@ -238,16 +244,16 @@ class Table:
             if end > line and any(map(delimiter_of, "".join(row).split("\n")[1:])):
                 raise UserError(f"line {line} opens a quote that runs on over the next rows. Close it")
             if not row or not row[0][:1].isdigit():
-                if not (joined := "".join(row).strip(FILLERS)) or row == header:
+                if not (joined := "".join(row).strip(FILLERS + "-")) or row == header:
                     continue
                 if joined.startswith(COMMENT_MARKS) and not self._is_row_after_all(row, needed):
                     self.commented_rows += count_numbers(row) >= MIN_NUMBERS
                     continue
-            if len(row) != width:
-                is_cut_off = line == last_line and len(row) < needed and (self._first_is_label or NUMBER.match(row[0]))
-                if (len(row) < needed and not is_cut_off) or "".join(row[width:]).strip():
-                    raise UserError(f"line {line} has {len(row)} values in place of {width}. Mend or remove it")
-                row = [*(row[:-1] if is_cut_off else row), *[""] * width][:width] if len(row) > 1 else [*row, *[""] * (width - 1)]
+            if line == last_line and len(row) < needed:
+                row = []  # Cut off as it was written, so it counts as untracked
+            elif len(row) < needed or "".join(row[width:]).strip():
+                raise UserError(f"line {line} has {len(row)} values in place of {width}. Mend or remove it")
+            row += [""] * (width - len(row))
             rows.append(row)
             line_numbers.append(line)
         columns = {index: [row[index] for row in rows] for index in wanted}

@@ -68,19 +68,22 @@ def episode_in(demo: Path, ranges: list[dict[str, Any]], reading: Reading) -> Ep
 
 
 def read(path: Path, reading: Reading) -> Recording:
-    demos = umi_demos(path) or path
-    folders = sorted(folder for folder in demos.iterdir() if folder.is_dir() and not folder.name.startswith("."))
-    takes = [folder for folder in folders if not folder.name.startswith(("mapping", "gripper"))]
+    if demos := umi_demos(path):
+        takes = [
+            each for each in sorted(demos.iterdir()) if each.is_dir() and not each.name.startswith((".", "mapping", "gripper"))
+        ]
+    else:  # One take, which may still lie in its session
+        demos, takes = path.resolve().parent, [path.resolve()]
     require_episodes(len(takes))
     ranges = [json_in(file) for file in sorted(demos.glob("gripper*/gripper_range.json"))]
     found, notes, ignored = {}, [], []
     for demo in takes:
         try:
             if not (demo / TRAJECTORY).is_file():
-                raise UserError("is missing")
+                raise UserError(f"it has no {TRAJECTORY}")
             found[demo.name] = episode_in(demo, ranges, reading)
         except UserError as problem:  # SLAM fails on some takes of most sessions
-            notes.append(f"{demo.name} is left out: its {TRAJECTORY} {str(problem).removeprefix('episode 0 ').split('. ')[0]}.")
+            notes.append(f"{demo.name} is left out: {str(problem).replace('episode 0', 'it').split('. ')[0]}.")
             ignored.append(demo.name)
     if notes and not found:
         raise UserError(f"has no usable trajectory. {notes[0]}")

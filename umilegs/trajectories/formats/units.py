@@ -74,8 +74,8 @@ def width_scaling(least: float, most: float, reading: Reading) -> tuple[float, f
 
 
 def widths_of_shares(values: Floats, reading: Reading, closed: float = 0, opened: float = 1) -> tuple[Floats, list[str]]:
-    """For a layout that stores how far the gripper is open. With --gripper-range they stay as stored, to be scaled later."""
-    if reading.gripper_range:
+    """For a layout that stores how far the gripper is open. If the user gave their scale, it is applied later."""
+    if reading.gripper_range or reading.width_unit:
         return values, []
     shares = (values - closed) / (opened - closed)
     if (abs(shares - 0.5) > 0.5 + MAX_OVERSHOOT).any():
