@@ -142,13 +142,12 @@ class Tracker:
 
     @property
     def controller_force_w(self) -> Floats | None:
-        """The controller's own estimate. One that has none does not give way by itself either."""
-        return self.controller.tool_force_w if np.isfinite(self.controller.tool_force_w).all() else None
+        return self.controller.tool_force_w if self.controller.feels_force else None
 
     @property
     def _guarded_limit_n(self) -> float:
         """A chunk's lower limit is the controller's to keep, if it can."""
-        return self.limits.force_n if self.controller_force_w is not None else max(self.plan.force_limit_n, MIN_FORCE_N)
+        return self.limits.force_n if self.controller.feels_force else max(self.plan.force_limit_n, MIN_FORCE_N)
 
     def give_way(self, can_feel_arm: bool) -> str | None:
         """Past a limit on force, the target goes to the tool, and on along the force until that eases. Returns why, at first."""
