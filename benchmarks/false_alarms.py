@@ -22,7 +22,7 @@ with Scenario(umilegs.load_controller(), seed, localiser) as scenario:
     scenario.press(Press.STAND, 15, State.STANDING)
     scenario.press(Press.GO, 0.5)
     while scenario.robot.time_s < 60 * minutes and pilot.state is State.HOLDING:
-        episode = generate_episode(rng, rng.choice(list(KINDS), p=[share for share, *_ in KINDS.values()]))
+        episode = generate_episode(rng, rng.choice(list(KINDS), p=[kind.share for kind in KINDS.values()]))
         try:  # As `run` would before standing. Most tosses are too fast, and some walks would leave the radius
             require_playable(placed_at(episode, pilot.tool.latest, 0), pilot.limits, pilot.reach)
             if np.hypot(*placed_at(episode, pilot.tool.latest, 0).tool_pos_w[:, :2].T).max() > pilot.limits.radius_m:

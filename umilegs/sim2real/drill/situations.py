@@ -44,7 +44,7 @@ def dash(rng: Generator) -> Episode:
 
 
 MOTIONS: dict[str, Callable[[Generator], Episode]] = {
-    **{kind: functools.partial(generator.generate_episode, kind=kind) for kind in generator.KINDS},
+    **{kind: functools.partial(generator.generate_episode, name=kind) for kind in generator.KINDS},
     "wild": wild,
     "dash": dash,
 }
