@@ -404,7 +404,7 @@ def test_motive_asks_for_the_body_and_up_axis_and_drops_only_its_own_occluded_ro
     assert_same_poses(recording.episodes[0], TAKE.frames(np.delete(np.arange(101), [0, 50, 51])))
     assert "3 row(s)" in findings_in(recording)[0].message
     assert "table" in recording.episodes[0].fields and recording.ignored == ["markers"]
-    assert_same_poses(read(tmp_path, motive({"grip": ROWS}, order, unit), up="y").episodes[0], TAKE)
+    assert_same_poses(read(tmp_path, "Take 3\n" + motive({"grip": ROWS}, order, unit), up="y").episodes[0], TAKE)
 
 
 def test_too_many_rows_are_refused_before_they_are_parsed(tmp_path, monkeypatch):

@@ -97,7 +97,8 @@ def names_a_position(columns: list[Column]) -> bool:
 
 def as_option(columns: list[Column], skipped: set[int]) -> str:
     names = [c.name if c.name and index not in skipped else "_" for index, c in enumerate(columns)]
-    return f"--columns {shlex.join(names)}" if len(names) <= MAX_NAMES_SHOWN else EXAMPLE
+    is_clear = len({columns[index].name for index in skipped} & set(names)) == 0  # One name twice may mean two things
+    return f"--columns {shlex.join(names)}" if is_clear and len(names) <= MAX_NAMES_SHOWN else EXAMPLE
 
 
 def by_role(columns: list[Column], reading: Reading) -> dict[str, int]:
@@ -108,7 +109,7 @@ def by_role(columns: list[Column], reading: Reading) -> dict[str, int]:
         second = columns[clashes[0]]
         pair = f"{columns[found[str(second.role)]].name!r} and {second.name!r}"
         raise UserError(
-            f"columns {pair} both look like {second.role}. Put _ for each to skip: {as_option(columns, set(clashes))}"
+            f"columns {pair} both look like {second.role}. Name each, with _ for one to skip: {as_option(columns, set(clashes))}"
         )
     for prefix in ("r", "rot"):
         if f"{prefix}w" in found or (f"{prefix}x" in found and "qw" in found and "qx" not in found):

@@ -1,5 +1,7 @@
 """Motive's CSV export: a line of settings, then rows that say whose each column is."""
 
+import itertools
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,18 +13,20 @@ from umilegs.trajectories.formats.table import Table, cells, head_of
 from umilegs.trajectories.formats.units import assumptions
 from umilegs.trajectories.recording import Recording
 
+AXES_ROW = re.compile(r'"?Frame"?([,;\t])[ "]*Time')
+SETTINGS = ("Length Units", "Rotation Type")
 EULER_ORDERS = ("XYZ", "XZY", "YXZ", "YZX", "ZXY", "ZYX")
 ROLE_PREFIXES = {"Position": "", "Rotation": "r"}
 
 
 def read(path: Path, reading: Reading) -> Recording:
     head = head_of(path)
-    delimiter = head[0].partition("Version")[2].lstrip('"')[:1] or ","
-    rows = [cells(line, delimiter) for line in head[:20]]
-    settings = dict(zip(rows[0][::2], rows[0][1::2], strict=False))
-    at = next((number for number, row in enumerate(rows) if row[:1] == ["Frame"]), None)
-    filled = [row for row in rows[1:at] if any(row)]
-    if at is None or len(filled) < 3:
+    at, match = next(((n, match) for n, line in enumerate(head) if (match := AXES_ROW.match(line))), (0, None))
+    delimiter = match[1] if match else ","
+    rows = [cells(line, delimiter) for line in head[: at + 1]]
+    settings = {key: value for row in rows for key, value in itertools.pairwise(row) if key in SETTINGS}
+    filled = [row for row in rows[:at] if any(row) and not row[0]]  # Each starts with the frame's empty cell
+    if len(filled) < 3:
         raise UserError("is Motive's CSV, but lacks the rows that name its columns. Export it again with its header")
     width = len(rows[at])
     kinds, owners, quantities = ([*row, *[""] * width][:width] for row in (filled[0], filled[1], filled[-1]))

@@ -32,7 +32,7 @@ FIRST_BYTES = {
     rb"\x89HDF": "hdf5",
     rb"#ROSBAG": "ros",
     rb"\x80": "pickles",
-    rb'(\xef\xbb\xbf)?"?Format Version"?[,;\t]': "motive",
+    rb'(?s).*(Format Version"?[,;\t][ "]*1[.,]\d|[,;\t][ "]*Rigid Body"?[,;\t][ "]*Rigid Body)': "motive",
 }
 IPHUMI_NAME = re.compile(r"(.*_)?(right|left|head)\.json")
 SIDES = ("right", "left", "head")

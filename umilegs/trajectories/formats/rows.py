@@ -100,11 +100,17 @@ def fields_of(values: dict[int, np.ndarray], columns: list[Column]) -> dict[str,
     fields = {}
     for name, parts in groups.items():
         if "" in parts:
-            fields[name] = Field(mapped(parts[""], unguarded) if parts[""].dtype == object else parts[""])
+            fields[name] = Field(texts_or_flags(parts[""]) if parts[""].dtype == object else parts[""])
         else:
             is_numbered = list(parts) == [str(number) for number in range(len(parts))]
             fields[name] = Field(np.column_stack(list(parts.values())), None if is_numbered else tuple(parts))
     return fields
+
+
+def texts_or_flags(texts: np.ndarray) -> np.ndarray:
+    if {text.lower() for text in set(texts.tolist())} <= {"true", "false"}:
+        return mapped(texts, lambda text: text.lower() == "true", bool)
+    return mapped(texts, unguarded)
 
 
 def unguarded(text: str) -> str:

@@ -97,7 +97,9 @@ def head_of(path: Path) -> list[str]:
     """The first lines, in which the header and the layout are looked for."""
     require_file(path, MAX_TEXT_BYTES)
     with opened(path) as file:
-        lines = [line.rstrip("\n") for line in itertools.islice(iter(lambda: whole_line(file), ""), HEAD_LINES)]
+        lines = [
+            line.rstrip("\n").replace("\xa0", " ") for line in itertools.islice(iter(lambda: whole_line(file), ""), HEAD_LINES)
+        ]
     return [line[: csv.field_size_limit()] for line in lines]
 
 
@@ -108,7 +110,8 @@ class Texts(dict[str, str]):
         self.marks_are_swapped = marks_are_swapped
 
     def __missing__(self, cell: str) -> str:
-        return self.setdefault(cell, (cell.translate(SWAP_MARKS) if self.marks_are_swapped else cell).strip().rstrip("\0"))
+        text = cell.translate(SWAP_MARKS) if self.marks_are_swapped else cell
+        return self.setdefault(cell, text.replace("\xa0", " ").strip().rstrip("\0"))
 
     def of(self, column: Any) -> np.ndarray:
         return np.fromiter(map(self.__getitem__, column), object, len(column))

@@ -165,7 +165,7 @@ def read(path: Path, reading: Reading) -> Recording:
         if name == "ARKit log":
             return read_arkit(table, reading)
         columns = [column(known) for known in names]
-    elif any(known.startswith("field.") for known in names):
+    elif any(known.lower().startswith("field.") for known in names):
         name, columns = "ROS text", ros_columns(table, header)
     elif names[-7:] == FASTUMI_POSE:
         name, columns = "FastUMI CSV", [replace(this, role=FASTUMI_ROLES.get(this.name, this.role)) for this in header]
