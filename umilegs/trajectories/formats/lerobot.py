@@ -16,7 +16,7 @@ from umilegs.files import read_limited, require_content
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Field, Floats
 from umilegs.trajectories.formats.lerobot_cameras import Cameras
 from umilegs.trajectories.formats.lerobot_state import STATE, UMI_STATE, WIDTH, State, is_bare, names_in, state_in
-from umilegs.trajectories.formats.lerobot_table import FrameTable
+from umilegs.trajectories.formats.lerobot_table import FrameTable, own_entry
 from umilegs.trajectories.labels import Frames, Label
 from umilegs.trajectories.recording import (
     MOST_BYTES,
@@ -87,10 +87,6 @@ def catalogue(root: Path) -> tuple[dict[int, str], dict[int, dict[str, Any]]]:
     return {task["task_index"]: task["task"] for task in task_lines}, {e["episode_index"]: e for e in episode_lines}
 
 
-def own_entry(features: dict[str, Any], key: str) -> dict[str, Any]:
-    return dict((features.get(key, {}).get("info") or {}).get("umilegs", {}))
-
-
 def stamps_on_grid(stamps_s: Floats, rate_hz: float) -> Floats:
     """They are stored as float32, which is coarse late in a long episode."""
     on_grid = np.round(stamps_s * rate_hz) / rate_hz
@@ -102,10 +98,11 @@ def other_fields(arrays: dict[str, NDArray[Any]], features: dict[str, Any], stat
     fields = {}
     for key, values in arrays.items():
         names = names_in(features.get(key, {}))
-        spare = [place for place in range(values[0].size) if (key, place) not in state.used]
-        names = names if len(names) == values[0].size else []
-        if len(spare) == values[0].size or key == ACTION:
-            fields[key] = Field(values, tuple(names) or None)
+        spare = [place for place in range(values[:1].size) if (key, place) not in state.used]
+        names = names if len(names) == values[:1].size else []
+        if len(spare) == values[:1].size or key == ACTION:
+            shape = own_entry(features, key).get("shape", values.shape[1:])
+            fields[key] = Field(values.reshape(len(values), *shape), tuple(names) or None)
         elif spare:
             rest = values.reshape(len(values), -1)[:, spare]
             fields[REST_OF_STATE if key == STATE else key] = Field(

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from umilegs.errors import UserError
 from umilegs.files import inside
 from umilegs.trajectories.episode import Flaw, Floats, Images
-from umilegs.trajectories.formats.lerobot_table import FrameTable
+from umilegs.trajectories.formats.lerobot_table import FrameTable, own_entry
 from umilegs.trajectories.images import Video, count_flaws, decode_picture, picture_error
 from umilegs.trajectories.picture_arrays import holds_colour_pictures, rgb_reader
 from umilegs.trajectories.recording import blaming
@@ -76,7 +77,13 @@ class Cameras:
         if not re.fullmatch(r"bool|(float|u?int)\d+", feature.get("dtype", "")):
             self.ignored += [] if key in self.video_keys else [key]
             return None
-        stored, shape, dtype = functools.partial(self.table.cell, key), tuple(feature["shape"]), np.dtype(feature["dtype"])
+        shape, dtype = tuple(own_entry(self.features, key).get("shape", feature["shape"])), np.dtype(feature["dtype"])
+
+        def stored(row: int) -> NDArray[Any]:
+            if np.size(values := self.table.cell(key, row)) != math.prod(shape):
+                raise UserError(f"{self.root}: {key} is not of the shape {shape} that meta/info.json gives. Mend that file.")
+            return np.reshape(values, shape)
+
         if holds_colour_pictures(key, shape, dtype):
             return Images(rgb_reader(stored, key, (self.table.rows, *shape), dtype, self.notes), no_rows, camera_name(key))
         return Images(stored, no_rows, key, is_colour=False)

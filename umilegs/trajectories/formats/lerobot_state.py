@@ -62,7 +62,7 @@ def is_bare(arrays: dict[str, NDArray[Any]], features: dict[str, Any]) -> bool:
     """Whether the state has as many values as UMI's, with names that say nothing."""
     names = names_in(features.get(STATE, {}))
     is_unnamed = all(re.fullmatch(r"(motor|state|observation.state)?_?\d*", name) for name in names)
-    return STATE in arrays and arrays[STATE][0].size == len(UMI_STATE) and is_unnamed
+    return STATE in arrays and arrays[STATE][:1].size == len(UMI_STATE) and is_unnamed
 
 
 def values_of(key: str, count: int, names: list[str]) -> list[Value]:
@@ -195,7 +195,7 @@ def state_in(
     ]
     values = []
     for key in ([STATE] if main == STATE else []) + observed + ([ACTION] if main == ACTION else []):
-        count, names = arrays[key][0].size, names_in(features.get(key, {}))
+        count, names = arrays[key][:1].size, names_in(features.get(key, {}))
         if key == main and reading.columns:
             if len(names := list(reading.columns)) != count:
                 raise UserError(f"has {count} values in {main}. Name each in --columns, with _ for one to skip")
@@ -205,7 +205,7 @@ def state_in(
     if not (arms := by_arm(values, own_arms)):
         if main is None:
             raise UserError(f"has neither {STATE} nor {ACTION}. Check that the whole data set was downloaded")
-        count = arrays[main][0].size
+        count = arrays[main][:1].size
         example = " ".join([*UMI_STATE, *["_"] * count][:count])
         raise UserError(
             f"does not say which of the {count} values of {main} are the tool's pose, or which kind of angles they are. "

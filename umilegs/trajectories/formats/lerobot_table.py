@@ -19,6 +19,11 @@ BYTES_A_VALUE = 8
 LISTS = (arrow.ListArray, arrow.LargeListArray, arrow.FixedSizeListArray)
 
 
+def own_entry(features: dict[str, Any], key: str) -> dict[str, Any]:
+    """What our writer said about a feature."""
+    return dict((features.get(key, {}).get("info") or {}).get("umilegs", {}))
+
+
 def as_array(column: arrow.ChunkedArray) -> NDArray[Any] | None:
     """Shape (rows, ...), or None if it is not a regular grid of numbers or text."""
     values, shape = column.combine_chunks(), [len(column)]

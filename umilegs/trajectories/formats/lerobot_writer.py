@@ -26,7 +26,7 @@ FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 FILES_PER_CHUNK, FRAMES_PER_VIDEO = 1000, 6000
 MAX_GROUP_BYTES, MAX_GROUP_ROWS = 2**25, 2**17
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
-SAMPLED_FRAMES, SAMPLED_PIXELS = 8, 64  # Of each episode and of each of those frames, for the statistics
+SAMPLED_FRAMES, SAMPLED_PIXELS = 8, 256  # Of each episode and of each of those frames, for the statistics
 # Nothing is quantised or subsampled, so only the rounding to YUV is lost. LeRobot cannot re-encode H.264 in RGB.
 ENCODING = {"codec": "h264", "pix_fmt": "yuv444p", "g": 4, "crf": 0, "preset": "ultrafast"}
 OUR_ACTION = {
@@ -65,14 +65,17 @@ def summary(quantiles: NDArray[Any], mean: NDArray[Any], std: NDArray[Any], fram
     return named | {"mean": mean.tolist(), "std": std.tolist(), "count": [frames]}
 
 
-def as_lists(values: NDArray[Any]) -> arrow.Array:
-    """LeRobot stores one value as it is, a row in a list of fixed size, and a grid in nested lists."""
-    nested = arrow.array(values.ravel())
-    if values[0].size > 1 and values.ndim == 2:
-        return arrow.FixedSizeListArray.from_arrays(nested, values.shape[1])
-    for size in values.shape[:0:-1] if values.ndim > 2 else ():
-        nested = arrow.ListArray.from_arrays(np.arange(0, len(nested) + 1, size), nested)
-    return nested
+def as_lists(rows: NDArray[Any]) -> arrow.Array:
+    """LeRobot stores one value as it is, and several in a list of fixed size."""
+    values = arrow.array(rows.ravel())
+    return arrow.FixedSizeListArray.from_arrays(values, size) if (size := rows[:1].size) > 1 else values
+
+
+def flat_feature(first: NDArray[Any], names: tuple[str, ...] | None = None) -> dict[str, Any]:
+    """`first` holds one frame. A grid is flattened, since LeRobot 0.7 cannot edit a set that holds one."""
+    dtype = "string" if first.dtype.kind == "U" else first.dtype.name.replace("float16", "float32")
+    feature = {"dtype": dtype, "shape": (first.size,), "names": names}
+    return feature | {"info": {"umilegs": {"shape": first.shape[1:]}}} if first.ndim > 2 else feature
 
 
 def as_tiff(depth: NDArray[Any]) -> dict[str, Any]:
@@ -132,21 +135,20 @@ class Writer:
 
     def add_column(self, key: str, values: NDArray[Any], names: tuple[str, ...] | None = None) -> None:
         values = values.astype(np.float32) if values.dtype == np.float16 else values
-        is_text = values.dtype.kind == "U"
-        shape = values.shape[1:] if values[0].size > 1 else (1,)
-        self.features[key] = {"dtype": "string" if is_text else values.dtype.name, "shape": shape, "names": names}
-        self.columns[key] = values.reshape(len(values), *shape)
+        self.features[key], self.columns[key] = flat_feature(values[:1], names), values.reshape(len(values), -1)
         self.taken.add(key)
-        if not is_text:
+        if values.dtype.kind != "U":
             self.samples[key] = np.split(self.columns[key], self.ends[:-1])
 
-    def sampled(self, key: str, name: str, sample_of: Any) -> Iterator[NDArray[Any]]:
-        """Each frame of a stream in turn. A few of each episode's are sampled on the way."""
-        frames, self.samples[key] = self.recording.pictures(name), []
+    def sampled(self, key: str, name: str, shape: tuple[int, ...], full_scale: int = 1) -> Iterator[NDArray[Any]]:
+        """Each frame of a stream in turn. On the way, pixels of this shape are sampled for the statistics."""
+        frames, rng, self.samples[key] = self.recording.pictures(name), np.random.default_rng(0), []
         for length in self.lengths.tolist():
             own = []
             for number, frame in enumerate(itertools.islice(frames, length)):
-                own += [sample_of(frame)] if number % max(length // SAMPLED_FRAMES, 1) == 0 else []
+                if number % max(length // SAMPLED_FRAMES, 1) == 0:
+                    pixels = frame.reshape(-1, *shape)
+                    own.append(pixels[rng.integers(len(pixels), size=SAMPLED_PIXELS)] / np.float32(full_scale))
                 if number == length - 1:
                     self.samples[key].append(np.concatenate(own))
                 yield frame
@@ -154,7 +156,6 @@ class Writer:
     def add_stream(self, name: str) -> None:
         images = self.recording.episodes[0].all_images[name]
         first = images[0]
-        pixels = np.linspace(0, first.shape[0] * first.shape[1] - 1, SAMPLED_PIXELS).astype(int) if first.ndim > 1 else None
         as_camera = LONE_CAMERA if name == "camera" else name if name.startswith("observation.") else CAMERA_PREFIX + name
         axes = ["height", "width", "channels"]
         if images.is_colour:
@@ -162,15 +163,15 @@ class Writer:
             about = ENCODING | {"height": first.shape[0], "width": first.shape[1], "channels": 3, "fps": self.rate_hz}
             info = {f"video.{part}": value for part, value in about.items()} | {"is_depth_map": False, "has_audio": False}
             self.features[key] = {"dtype": "video", "shape": first.shape, "names": axes, "info": info}
-            self.write_videos(key, self.sampled(key, name, lambda frame: frame.reshape(-1, 3, 1, 1)[pixels] / np.float32(255)))
+            self.write_videos(key, self.sampled(key, name, (3, 1, 1), full_scale=255))
         elif is_depth_map(name, first):
             key = distinct_name(as_camera, self.taken)
             self.features[key] = {"dtype": "image", "shape": (*first.shape[:2], 1), "names": axes, "info": {"is_depth_map": True}}
-            self.streams[key] = self.sampled(key, name, lambda frame: frame.reshape(-1, 1, 1, 1)[pixels])
+            self.streams[key] = self.sampled(key, name, (1, 1, 1))
         else:
             key = distinct_name(name.replace("image", "grid"), self.taken)  # LeRobot takes any key with that word for a picture's
-            self.features[key] = {"dtype": first.dtype.name.replace("float16", "float32"), "shape": first.shape, "names": None}
-            self.streams[key] = self.sampled(key, name, lambda frame: frame.reshape(-1, frame.shape[-1])[:SAMPLED_PIXELS].copy())
+            self.features[key] = flat_feature(first[None])
+            self.streams[key] = self.sampled(key, name, (1,))
 
     def write_videos(self, key: str, pictures: Iterator[NDArray[Any]]) -> None:
         starts = self.ends - self.lengths
@@ -245,7 +246,8 @@ def write(recording: Recording, path: Path, rate_hz: float) -> None:
         recording.notes.append("`action` is the source's own. Pass --replace-action for the next frame's pose and width instead.")
     else:
         writer.add_column(ACTION, writer.columns[STATE][next_rows(episode_index)], writer.features[STATE]["names"])
-    writer.features[ACTION]["info"] = {"umilegs": THEIR_ACTION if ACTION in first.fields else OUR_ACTION}
+    about_action = writer.features[ACTION].setdefault("info", {"umilegs": {}})["umilegs"]
+    about_action |= THEIR_ACTION if ACTION in first.fields else OUR_ACTION
     successes = np.array([episode.success for episode in episodes], np.float32).repeat(lengths)
     if not np.isnan(successes).all():
         writer.add_column(*((SUCCESS[1], successes) if np.isnan(successes).any() else (SUCCESS[0], successes.astype(bool))))
