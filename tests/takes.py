@@ -2,6 +2,7 @@
 
 import io
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import PIL.Image
@@ -9,12 +10,14 @@ from scipy.spatial.transform import Rotation
 
 from umilegs.cli.options import Parser, add_reading
 from umilegs.cli.recordings import reading_of
-from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, Episode, minimum_jerk, rotation, wxyz
+from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, Episode, Images, minimum_jerk, rotation, wxyz
 from umilegs.trajectories.findings import findings_in
 from umilegs.trajectories.images import write_film
 
 HEADER = ["time", "x", "y", "z", "qx", "qy", "qz", "qw"]
 Y_UP = Rotation.from_euler("x", -90, degrees=True) * Rotation.from_euler("z", 90, degrees=True)
+WIDTHS_M = np.linspace(0.08, 0.02, 101)  # These two have a row for each frame of `reach`
+PICTURES = np.random.default_rng(0).integers(0, 256, (101, 16, 24, 3), np.uint8)
 
 
 def through(start, *moves, rate_hz=50):
@@ -35,6 +38,10 @@ def reading_from(options):
     """As they are typed on the command line."""
     add_reading(parser := Parser())
     return reading_of(parser.parse_args(shlex.split(options)))
+
+
+def with_pictures(episode):
+    return replace(episode, images=Images(PICTURES.__getitem__, np.arange(len(episode.times_s))))
 
 
 def table_of(episode):

@@ -10,7 +10,8 @@ import torch
 from scipy.spatial.transform import Rotation
 
 import umilegs
-from umilegs.wbc.importing import read_actor
+from umilegs.errors import UserError
+from umilegs.wbc.importing import read_actor, read_config
 
 pytestmark = pytest.mark.usefixtures("elsewhere")
 
@@ -25,13 +26,18 @@ def test_an_imported_controller_computes_the_papers_observation_from_its_config(
     task = {"pos_obs_scale": 4.0, "orn_obs_scale": 2.0, "target_obs_times": [-0.1, 0.5], "pos_obs_clip": None}
     env = {
         "controller": control,
-        "state_obs": states,
+        "state_obs": states | {"_target_": "collections.OrderedDict", "_convert_": "all"},
         "tasks": {"reaching": task},
         "obs_history_len": 1,
         "cfg": {"sim": {"dt": 0.005}},
     }
     Path("config.pkl").write_bytes(pickle.dumps({"env": env}))
-    umilegs_json("import", "model.pt", "--out", "it.onnx", "--estimator", "false")
+    result = umilegs_json("import", "model.pt", "--out", "it.onnx", "--estimator", "false", status=1)  # Random weights fall
+    assert (result["origins"]["kp"], result["origins"]["estimator"], len(result["trial"]["failures"])) == (
+        "config.pkl",
+        "option",
+        3,
+    )
 
     def targets(times_s):
         return np.outer(times_s, [0.1, 0.2, 0.3]), Rotation.from_rotvec(np.outer(times_s, [1, 0.5, 0])).as_quat(scalar_first=True)
@@ -63,6 +69,14 @@ def test_an_imported_controller_computes_the_papers_observation_from_its_config(
     assert "was imported" in umilegs_json("train", "--from", "it.onnx", status=2)["error"]
 
 
+def test_a_config_as_hydra_writes_it_is_read_unless_it_describes_another_network(outside_data):
+    changes = read_config(path := outside_data / "umi-golden/config.pkl")
+    assert (changes["position_scale"], changes["state_scales"], changes["kp"][-1]) == (10, [1, 0.05, 1, 0.25], 5)
+    Path("config.pkl").write_bytes(path.read_bytes().replace(b"torch.nn.ELU", b"torch.nn.GLU"))
+    with pytest.raises(UserError, match="has the layers GLU, Linear"):
+        read_config(Path("config.pkl"))
+
+
 def test_every_released_checkpoint_reads(outside_data):
     targets = [read_actor(path)[1] for path in (outside_data / "umi-on-legs-checkpoints").glob("*/*/model.pt")]
     assert sorted(targets) == [1, 1, 4, 4, 4, 8, 8, 8]
@@ -87,7 +101,8 @@ def test_the_urdf_is_the_same_robot(umilegs_json, robot):
 
 def test_a_released_checkpoint_is_checked_in_both_engines_and_runs_under_the_runtime(umilegs_json, outside_data):
     model = outside_data / "umi-on-legs-checkpoints/cup/ours-real/model.pt"
-    umilegs_json("import", model, "--out", "it.onnx", "--position-scale", 3)
+    result = umilegs_json("import", model, "--out", "it.onnx", "--position-scale", 3)
+    assert result["passed"] and result["origins"]["kp"] == "assumed"
     plan = ("--data", outside_data / "umi-golden/dataset_plan.pkl")
     flown = umilegs_json(
         "run", "--sim", "--lock-step", "--auto", "--controller", "it.onnx", *plan, "--episode", 2, "--surface-height", 0.2

@@ -93,7 +93,13 @@ def add_controller_commands(commands: Any) -> None:
         add_reading(either)
     add_settings(train, Settings, "settings, with the quick recipe's values")
 
-    imported = add_command(commands, "import", "Turn a UMI-on-Legs controller into one of our files.", "import_controller")
+    imported = add_command(
+        commands,
+        "import",
+        "Turn a UMI-on-Legs controller into one of our files, and try it.",
+        "import_controller",
+        fails="if it falls",
+    )
     imported.usage = "%(prog)s MODEL.pt --out FILE [options]"
     imported.add_argument("path", type=Path, metavar="MODEL.pt", help="Its settings are read from any config.pkl beside it.")
     imported.add_argument("--out", type=Path, required=True, metavar="FILE", help="NAME.onnx.")

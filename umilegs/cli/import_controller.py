@@ -1,36 +1,45 @@
 """`umilegs import`."""
 
 import argparse
+from dataclasses import asdict
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from umilegs.cli.options import given_settings
-from umilegs.configs.layers import overridden
-from umilegs.configs.paper import PaperSettings
-from umilegs.envs.robot import Robot
-from umilegs.errors import UserError
-from umilegs.files import require_free
-from umilegs.wbc.export import export_controller
-from umilegs.wbc.importing import USUAL_TIMES_S, ImportedController, read_actor, read_config
-from umilegs.wbc.loading import IMPORTED, Provenance
+from umilegs.cli.progress import progress
+from umilegs.errors import printable
+from umilegs.sim2real.first_try import MAX_ERROR_CM, FirstTry, first_try
+from umilegs.wbc.importing import import_controller
+
+
+def in_words(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else " ".join(f"{number:g}" for number in np.ravel(value))
+
+
+def verdict(tried: FirstTry) -> str:
+    if tried.passed:
+        return f"It works: in MuJoCo, it follows an easy motion to {tried.position_cm:.1f} cm. Run `umilegs check` next."
+    problem = f"it is {tried.position_cm} cm off an easy motion, over {MAX_ERROR_CM:g}"
+    if tried.failures:
+        problem = (
+            f"{len(tried.failures)} of {tried.robots} robots fail at an easy motion ({', '.join(dict.fromkeys(tried.failures))})"
+        )
+    return (
+        f"It does NOT work: in MuJoCo, {problem}. Do not run it on a robot. Check that the values above are those that it was "
+        "trained with: the released checkpoints need --position-scale 2 to 4, and the body-space ones --from-base true."
+    )
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
-    require_free(options.out)
-    (actor, targets), config = read_actor(options.path), options.path.with_name("config.pkl")
-    paper = PaperSettings(target_times_s=USUAL_TIMES_S.get(targets, ()))
-    paper = overridden(paper, read_config(config) if config.exists() else {}, str(config))
-    paper = overridden(paper, given_settings(options), "on the command line")
-    if not paper.position_scale:
-        raise UserError(
-            f"there is no {config} to give the position scale. Pass --position-scale: the released checkpoints need 2 to 4."
-        )
-    if len(paper.target_times_s) != targets:
-        raise UserError(f"{options.path} sees {targets} targets. Pass that many --target-times-s.")
-    provenance = Provenance({IMPORTED: msgspec.to_builtins(paper)}, 0, 0, "Isaac Gym", [])
-    export_controller(options.out, ImportedController(Robot(), paper), actor, actor.state_dict(prefix="actor."), provenance)
-    print(
-        f"Wrote {options.out}, with targets at {', '.join(f'{s:g}' for s in paper.target_times_s)} s. Run `umilegs check` on it."
-    )
-    return {"out": str(options.out), "settings": paper}
+    with progress("Importing"):
+        imported = import_controller(options.path, options.out, given_settings(options))
+    for name, value in msgspec.structs.asdict(imported.settings).items():
+        print(printable(f"{name:18}{imported.origins[name]:12}{in_words(value)}"))
+    print(*imported.notes, f"Wrote {options.out}.", sep="\n")
+    with progress("Trying it"):
+        tried = first_try(options.out)
+    print(verdict(tried))
+    facts = {"settings": imported.settings, "origins": imported.origins, "notes": imported.notes}
+    return {"out": str(options.out), **facts, "trial": asdict(tried), "passed": tried.passed}
