@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,8 @@ def add_pictures(path: Path, frames: int) -> None:
 
 def write(path: Path, count: int) -> None:
     distinct = [e.resampled(UMI_HZ).frames(slice(FRAMES)) for e in generate_episodes(min(count, 1500), 0, held_out=True)]
-    episodes = [distinct[number % len(distinct)] for number in range(count)]
+    widths_m = np.linspace(0.08, 0.02, FRAMES)
+    episodes = [replace(distinct[n % len(distinct)].moved(None, (n / 1000, 0, 0)), width_m=widths_m) for n in range(count)]
     if to := FILES[path.name]:
         write_recording(Recording("generated", episodes), path, to, Edits())
     else:
