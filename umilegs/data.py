@@ -8,6 +8,7 @@ from umilegs.configs.reading import Reading
 from umilegs.trajectories.curating import (
     by_feasibility,
     drop,
+    merge,
     relabel,
     select,
     split,
@@ -33,6 +34,7 @@ __all__ = [
     "by_feasibility",
     "drop",
     "findings",
+    "merge",
     "read",
     "relabel",
     "select",

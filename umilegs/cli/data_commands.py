@@ -69,6 +69,7 @@ def add_curating(group: Any) -> None:
         "split": "Write a copy with episodes cut at given frames, or at each jump, gap or step back in time.",
         "trim": "Write a copy with time cut from the ends of episodes.",
         "relabel": "Write a copy with other task texts or success labels.",
+        "merge": "Write several recordings as one.",
     }
     parsers = {name: add_command(group, name, summary, "data_curate", "data") for name, summary in summaries.items()}
     for name, parser in parsers.items():

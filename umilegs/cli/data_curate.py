@@ -61,5 +61,8 @@ def curated(recording: Recording, options: argparse.Namespace) -> Recording:
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
+    if options.action == "merge":
+        parts = [read_source(path, options) for path in options.path]
+        return write_output(options.out, curating.merge(parts, list(map(str, options.path))), options)
     recording = read_source(options.path, options)
     return write_output(options.path, curated(recording, options), options) | {"episodes_read": len(recording.episodes)}

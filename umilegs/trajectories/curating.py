@@ -1,7 +1,7 @@
 """Choose, cut, relabel and join episodes. Each function returns a new recording, and changes no file."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 from umilegs.errors import UserError
 from umilegs.trajectories.episode import PICTURES, Episode
 from umilegs.trajectories.findings import KINDS, SPLIT_KINDS, breaks, findings_in
+from umilegs.trajectories.readers import merged
 from umilegs.trajectories.recording import Recording
 from umilegs.trajectories.tracking import read_tracking
 
@@ -133,3 +134,8 @@ def without_pictures(recording: Recording) -> Recording:
         for episode in recording.episodes
     ]
     return replace(recording, episodes=episodes)
+
+
+def merge(recordings: Sequence[Recording], names: Sequence[str] | None = None) -> Recording:
+    """One after another. Findings call each by its name."""
+    return merged(list(recordings), list(names or (f"recording {number}" for number in range(len(recordings)))))

@@ -36,11 +36,17 @@ class Finding:
     message: str
 
 
+def rank(values: Floats, share: float) -> float:
+    """A quantile without interpolation, at a tenth of NumPy's cost for one episode."""
+    place = int(share * (len(values) - 1))
+    return float(np.partition(values, place)[place])
+
+
 def unit_faults(episode: Episode, steps_s: Floats, travel_m: Floats) -> Iterator[Fault]:
-    step_s = np.median(steps_s)
+    step_s = rank(steps_s, 0.5)
     if not STEP_RANGE_S[0] < step_s < STEP_RANGE_S[1]:
         yield "units", "error", None, f"has frames {step_s:.4g} s apart. Pass --time-unit ms, us or ns, or the true --rate"
-    elif (speed := np.quantile(travel_m, 0.75) / step_s) > MOST_USUAL_SPEED_M_S:
+    elif (speed := rank(travel_m, 0.75) / step_s) > MOST_USUAL_SPEED_M_S:
         yield "units", "error", None, f"often moves at {speed:.0f} m/s. If it is not in metres, pass --length-unit cm or mm"
     elif episode.times_s.max() > MOST_DURATION_S:
         yield "units", "error", None, f"lasts {episode.times_s.max():.0f} s, over the limit of {MOST_DURATION_S}. Split it"
@@ -68,7 +74,7 @@ def sudden_turns_rad(episode: Episode, steps_s: Floats) -> Floats:
 
 
 def gaps(steps_s: Floats) -> Floats:
-    return np.concatenate([[False], steps_s > max(GAP_S, 2.5 * float(np.median(steps_s)))])
+    return np.concatenate([[False], steps_s > max(GAP_S, 2.5 * rank(steps_s, 0.5))])
 
 
 def breaks(episode: Episode, kinds: Collection[str]) -> list[int]:
@@ -104,7 +110,7 @@ def faults(episode: Episode) -> Iterator[Fault]:
     yield from episode.flaws
     steps_s = np.diff(episode.times_s)
     travel_m = np.linalg.norm(np.diff(episode.tool_pos_w, axis=0), axis=1)
-    if (stalled := np.r_[False, steps_s <= 0]).any():
+    if (stalled := np.concatenate([[False], steps_s <= 0])).any():
         frame, where = at_first(stalled)
         yield "time", "error", frame, f"has a time that does not increase {where}. {split_advice('time')}"
     if (bad := abs(np.linalg.norm(episode.tool_quat_w, axis=1) - 1) > QUATERNION_TOLERANCE).any():

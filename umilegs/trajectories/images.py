@@ -38,9 +38,9 @@ def decode_picture(content: bytes, pixels: int | None = None) -> Image:
 def decode_array(content: bytes) -> np.ndarray:
     """With the channels and depth that it has, as for a depth map."""
     try:
-        return np.asarray(PIL.Image.open(io.BytesIO(content), formats=["JPEG", "PNG"]))
+        return np.asarray(PIL.Image.open(io.BytesIO(content), formats=["JPEG", "PNG", "TIFF"]))
     except OSError, PIL.Image.DecompressionBombError:
-        raise UserError("a map is cut short, or is neither JPEG nor PNG") from None
+        raise UserError("a map is cut short, or is not JPEG, PNG or TIFF") from None
 
 
 def as_jpeg(image: Image) -> bytes:

@@ -112,7 +112,7 @@ def unit_quaternions(turn_w: Floats) -> Floats:
         return np.asarray(turn_w / np.where(abs(length - 1) < QUATERNION_TOLERANCE, length, 1))
     if length.max() > 2 * np.pi + 0.01:
         raise UserError(f"has a rotation vector of length {length.max():.1f} at frame {length.argmax()}. Save them in radians")
-    return np.c_[np.cos(length / 2), turn_w * np.sinc(length / (2 * np.pi)) / 2]
+    return np.hstack([np.cos(length / 2), turn_w * (np.sin(length / 2) / np.maximum(length, 1e-30))])
 
 
 def tracked(times_s: Floats, pos_w: Floats, turn_w: Floats, width_m: Floats | None) -> tuple[Episode, Floats]:
@@ -128,6 +128,8 @@ def tracked(times_s: Floats, pos_w: Floats, turn_w: Floats, width_m: Floats | No
 
 
 def without_flawed_rows(episode: Episode, lost: Floats) -> Episode:
+    if not lost.any() and (episode.times_s[1:] != episode.times_s[:-1]).all():
+        return episode
     times_s, repeated = episode.times_s[~lost], np.zeros_like(lost)
     repeated[np.flatnonzero(~lost)[1:]] = times_s[1:] == times_s[:-1]
     repeated &= repeated.sum() <= max(1, MAX_REPEATED_SHARE * len(times_s))

@@ -44,7 +44,9 @@ def columns_of(episode: Episode, number: int) -> list[tuple[str, NDArray[Any]]]:
     for name, (values, names) in episode.fields.items():
         flat = values.reshape(frames, -1).T
         parts = (
-            [""] if len(flat) == 1 else [f".{part}" for part in (names if len(names or ()) == len(flat) else range(len(flat)))]
+            [""]
+            if len(flat) == 1
+            else [f".{part}" for part in (names if names and len(names) == len(flat) else range(len(flat)))]
         )
         columns += [(name + part, own) for part, own in zip(parts, flat, strict=True)]
     return columns

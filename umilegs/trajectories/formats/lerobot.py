@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from umilegs.configs.reading import Reading
 from umilegs.errors import UserError
 from umilegs.files import read_limited, require_content
+from umilegs.trajectories.axes import in_usual_axes
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Field, Floats
+from umilegs.trajectories.formats.columns import episode_of_arms
 from umilegs.trajectories.formats.lerobot_cameras import Cameras
 from umilegs.trajectories.formats.lerobot_state import STATE, UMI_STATE, WIDTH, State, is_bare, names_in, state_in
 from umilegs.trajectories.formats.lerobot_table import FrameTable, own_entry
@@ -22,7 +24,7 @@ from umilegs.trajectories.recording import (
     MOST_BYTES,
     UMI_HZ,
     Recording,
-    as_episode,
+    Track,
     as_take_ends,
     blaming,
     require_episodes,
@@ -38,6 +40,7 @@ REST_OF_STATE, SUCCESS_BY_FRAME = "observation.other_state", "success_by_frame"
 NEXT_STATE = "next_state"
 SIDECAR = "meta/umilegs.json"  # umilegs 0.1 wrote it. LeRobot's tools drop it, or leave it stale
 MISLABELLED_HZ = 10
+ANGLES_ADVICE = "Pass --angles rotvec for a rotation vector, or --angles rpy with --angle-unit rad or deg for roll, pitch and yaw"
 MAX_META_BYTES = MOST_BYTES // 8
 
 
@@ -111,6 +114,11 @@ def other_fields(arrays: dict[str, NDArray[Any]], features: dict[str, Any], stat
     return fields
 
 
+def tasks_of(task_index: NDArray[np.integer], texts: dict[int, str]) -> dict[str, Any]:
+    changes = (task_index != task_index[0]).any()
+    return task_labels([texts.get(index) for index in (task_index if changes else task_index[:1]).tolist()])
+
+
 def success_of(values: NDArray[Any]) -> bool | None:
     known = values[~np.isnan(values)]
     return bool(known.any()) if known.size else None
@@ -144,7 +152,7 @@ def read(path: Path, reading: Reading) -> Recording:
     if table.rows < max(info.get("total_frames", 0), 1):
         stated = f"{table.rows:,} of its {info.get('total_frames', 0):,} frames"
         raise UserError(f"has {stated}. Check that the whole data set was downloaded")
-    arrays = dict(table.arrays)
+    arrays = table.arrays
     indices = {name: arrays.pop(name).ravel() for name in INDICES + EARLY_INDICES if name in arrays}
     order = np.argsort(indices["episode_index"], kind="stable")
     numbers, starts = np.unique(indices["episode_index"][order], return_index=True)
@@ -160,7 +168,9 @@ def read(path: Path, reading: Reading) -> Recording:
     is_from_umis_zarr = not ours and is_bare(arrays, features) and set(TAKE_ENDS) <= set(arrays)
     is_umi = is_from_umis_zarr or "umi" in re.findall("[a-z]+", str(info.get("robot_type")).lower())
     if is_umi and not (is_from_umis_zarr or reading.columns) and is_bare(arrays, features):
-        reading = replace(reading, columns=UMI_STATE)  # The order is UMI's, but converters differ in the kind of angles
+        if reading.angles is None:  # The order is UMI's, but converters differ in this
+            raise UserError(f"does not name the values of {STATE}, so its kind of angles is unknown. {ANGLES_ADVICE}")
+        reading = replace(reading, columns=UMI_STATE)
     is_ours = own_entry(features, ACTION).get("convention") == NEXT_STATE and {ACTION, STATE} <= set(arrays)
     if is_ours and np.array_equal(arrays[ACTION], arrays[STATE][next_rows(indices["episode_index"])]):
         del arrays[ACTION]  # It holds nothing new, and is made afresh after any edit
@@ -180,25 +190,24 @@ def read(path: Path, reading: Reading) -> Recording:
     if success is not None and (success[next_rows(indices["episode_index"])] > success).any():
         fields[SUCCESS_BY_FRAME] = Field(success[:, 0])
 
-    cameras, episodes = Cameras(path, info, table), []
+    cameras, episodes, first_arm = Cameras(path, info, table), [], next(iter(state.tracks))
     for number, rows in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
         with blaming(f"episode {number}"):
-            tracks = {}
+            tracks: dict[str | None, Track] = {}
             for arm, track in state.tracks.items():
                 ends = [take_ends[key][rows[0]] for key in take_end_keys(arm, not tracks) if key in take_ends]
-                tracks[arm] = track.rows(rows, as_take_ends(*ends) if len(ends) == 2 else None)
-            arm = next(iter(tracks))
-            pos_w, turn_w, width_m, own_take_ends = tracks.pop(arm)
+                tracks[arm or None] = track.rows(rows, as_take_ends(*ends) if len(ends) == 2 else None)
             streams, flaws = cameras.of_episode(number, known.get(number, {}), rows, np.nan_to_num(stamps_s[rows]))
-            labels = camera_labels(streams, arm if tracks else None, label and label.camera)
-            labels |= task_labels(list(map(tasks.get, indices["task_index"][rows].tolist())) if "task_index" in indices else [])
-            labels |= {"take_ends": own_take_ends, "arm": arm or None, "flaws": (*state.flaws, *flaws)}
+            labels = camera_labels(streams, first_arm if len(tracks) > 1 else None, label.camera if label else None)
+            labels |= tasks_of(indices["task_index"][rows], tasks) if "task_index" in indices else {}
+            labels |= {"take_ends": tracks[first_arm or None].take_ends, "flaws": (*state.flaws, *flaws)}
             labels["success"] = None if success is None else success_of(success[rows])
             labels["fields"] = {name: Field(values[rows], names) for name, (values, names) in fields.items()}
-            episodes.append(as_episode(stamps_s[rows] / slowness, pos_w, turn_w, width_m, other_arms=tracks, **labels))
+            episodes.append(episode_of_arms(stamps_s[rows] / slowness, tracks, **labels))
     if sidecar and not label:
         episodes = with_sidecar(episodes, sidecar, success is not None)
     ignored = [key for key in table.irregular if key not in cameras.video_keys] + cameras.ignored
     ignored += [key for key in take_ends if not any(key in take_end_keys(arm, not n) for n, arm in enumerate(state.tracks))]
     forward = ours.forward if ours else "y" if is_umi else "x"
-    return Recording(f"LeRobot {version}", episodes, notes + cameras.notes, forward, ignored=ignored)
+    recording = Recording(f"LeRobot {version}", episodes, notes + cameras.notes, forward, ignored=ignored)
+    return in_usual_axes(recording, state.tool_axes, reading) if state.tool_axes else recording

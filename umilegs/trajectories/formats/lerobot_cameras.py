@@ -1,7 +1,6 @@
 """The pictures, depth maps and other large arrays of a LeRobot data set."""
 
 import functools
-import io
 import math
 import re
 from dataclasses import replace
@@ -9,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import PIL.Image
 from numpy.typing import NDArray
 
 from umilegs.errors import UserError
 from umilegs.files import inside
 from umilegs.trajectories.episode import Flaw, Floats, Images
 from umilegs.trajectories.formats.lerobot_table import FrameTable, own_entry
-from umilegs.trajectories.images import Video, count_flaws, decode_picture, picture_error
+from umilegs.trajectories.images import Video, count_flaws, decode_array, decode_picture, picture_error
 from umilegs.trajectories.picture_arrays import holds_colour_pictures, rgb_reader
 from umilegs.trajectories.recording import blaming
 
@@ -32,13 +30,6 @@ def camera_name(key: str) -> str:
 def is_depth(feature: dict[str, Any]) -> bool:
     about = (feature.get("video_info") or {}) | (feature.get("info") or {})
     return bool(about.get("is_depth_map") or about.get("video.is_depth_map"))
-
-
-def decode_depth(content: bytes) -> NDArray[Any]:
-    try:
-        return np.asarray(PIL.Image.open(io.BytesIO(content), formats=["PNG", "TIFF"]))[..., None]
-    except OSError, PIL.Image.DecompressionBombError:
-        raise UserError("a depth map is cut short, or is neither PNG nor TIFF") from None
 
 
 def depth_in_metres(video: Video, about: dict[str, Any], frame: int) -> NDArray[Any]:
@@ -66,8 +57,8 @@ class Cameras:
 
     def _embedded(self, key: str, row: int) -> NDArray[Any]:
         with blaming(f"{self.root}: in {key} at row {row},"):
-            decode = decode_depth if is_depth(self.features[key]) else decode_picture
-            return decode((self.table.cell(key, row) or {}).get("bytes") or b"")
+            decode = decode_array if is_depth(self.features[key]) else decode_picture
+            return np.atleast_3d(decode((self.table.cell(key, row) or {}).get("bytes") or b""))
 
     def _in_table(self, key: str) -> Images | None:
         """With no rows yet."""

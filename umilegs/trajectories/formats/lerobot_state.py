@@ -21,6 +21,7 @@ WIDTH = "gripper_width"
 ARM = re.compile(r"(?<![a-z0-9])(left|right|robot\d|arm\d)(?![a-z0-9])")
 GRIPPER = re.compile(r"(?!.*(action|command|target|vel|force|effort|torque|current))(.*gripper.*|.*width|.*finger.*)")
 BRIDGE_STATE = ["x", "y", "z", "roll", "pitch", "yaw", "pad", "gripper"]
+BRIDGE_TOOL_AXES = "-z,-x"  # With no roll, pitch or yaw, its gripper points down
 GRABETTE_STATE = ["x", "y", "z", "ax", "ay", "az", "proximal", "distal"]
 ROTATION_VECTOR = re.compile(r"ee\.w([xyz])|axis_?angle_?([123])")  # LeRobot's own end effectors, and LIBERO
 # What a feature's key says of its values, where they have no names.
@@ -50,6 +51,8 @@ class State:
     used: set[tuple[str, int]] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     flaws: list[Flaw] = field(default_factory=list)
+    tool_axes: str | None = None
+    """Those that are usual in this layout, if they are not UMI's."""
 
 
 def names_in(feature: dict[str, Any]) -> list[str]:
@@ -167,6 +170,7 @@ def add_arm(
         reading = replace(reading, angles="rotvec")
     if names == BRIDGE_STATE:
         reading = replace(reading, angle_unit=reading.angle_unit or "rad")
+        state.tool_axes = BRIDGE_TOOL_AXES
     by_name = {role: numbers(pose[place]) for role, place in found.items()}
     if fingers:
         by_name["width"] = opening([numbers(finger) for finger in fingers])  # type: ignore[assignment]

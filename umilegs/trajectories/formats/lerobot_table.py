@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as arrow
-import pyarrow.compute as compute
 import pyarrow.parquet as parquet
 from numpy.typing import NDArray
 
@@ -31,11 +30,12 @@ def as_array(column: arrow.ChunkedArray) -> NDArray[Any] | None:
         if isinstance(values, arrow.ExtensionArray):
             values = values.storage
             continue
-        least, most = compute.min_max(compute.list_value_length(values)).as_py().values()
-        if least != most or not most:
+        is_fixed = isinstance(values, arrow.FixedSizeListArray)
+        sizes = [values.type.list_size] if is_fixed else np.unique(np.diff(values.offsets)[values.is_valid()]).tolist()
+        if len(sizes) != 1 or not sizes[0]:
             return None
-        shape.append(most)
-        values = values.fill_null([None] * most).flatten() if values.null_count else values.flatten()
+        shape.append(sizes[0])
+        values = (values.fill_null([None] * sizes[0]) if values.null_count else values).flatten()
     if arrow.types.is_string(values.type) or arrow.types.is_large_string(values.type):
         return np.array(values.fill_null("").to_pylist(), object).reshape(shape)
     if not (arrow.types.is_integer(values.type) or arrow.types.is_floating(values.type) or arrow.types.is_boolean(values.type)):
@@ -64,8 +64,11 @@ class FrameTable:
         if not tables:
             raise UserError("has no data files. Check that the whole data set was downloaded")
         table = arrow.concat_tables(tables, promote_options="permissive")
-        arrays = {name: as_array(table[name]) for name in table.column_names if name not in self.large}
         self.rows = len(table)
+        columns = {name: table[name] for name in table.column_names if name not in self.large}
+        del table, tables  # So that each column is freed once it is an array
+        arrays = {name: as_array(columns.pop(name)) for name in list(columns)}
+        arrow.default_memory_pool().release_unused()
         self.arrays = {name: values for name, values in arrays.items() if values is not None}
         self.irregular = [name for name in arrays if name not in self.arrays]
 

@@ -236,7 +236,7 @@ def write(recording: Recording, path: Path, rate_hz: float) -> None:
     for key, (values, names) in state_columns(episodes).items():
         writer.add_column(key, values, names)
     arms = tuple(arms_of(first)) if first.other_arms else ()
-    label = StateLabel(forward=recording.forward, arms=arms, camera=first.images and first.images.name)
+    label = StateLabel(forward=recording.forward, arms=arms, camera=first.images.name if first.images else None)
     writer.features[STATE]["info"] = {"umilegs": label}
     for name, (_, names) in first.fields.items():
         values = np.concatenate([episode.fields[name].values for episode in episodes])
@@ -257,8 +257,8 @@ def write(recording: Recording, path: Path, rate_hz: float) -> None:
     frame_index = np.arange(ends[-1]) - (ends - lengths)[episode_index]
     task_index = np.fromiter(map(tasks.__getitem__, itertools.chain(*texts)), np.int64)
     indices = ((frame_index / rate_hz).astype(np.float32), frame_index, episode_index, np.arange(ends[-1]), task_index)
-    for key, values in zip(INDICES, indices, strict=True):
-        writer.add_column(key, values)
+    for key, index in zip(INDICES, indices, strict=True):
+        writer.add_column(key, np.asarray(index))
     writer.listed = {
         "episode_index": np.arange(len(episodes)),
         "tasks": [list(dict.fromkeys(own)) for own in texts],

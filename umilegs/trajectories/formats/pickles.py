@@ -65,7 +65,7 @@ def from_trajectory(entry: dict[str, Any], ignored: set[str]) -> tuple[Episode, 
     kept = min(int(np.flatnonzero(changes)[-1]) + 2, len(rows)) if changes.any() else len(rows)
     label = Label.parse(entry["umilegs"]) if "umilegs" in entry else None
     fields = {
-        name: Field(values[:kept], label and label.columns.get(name))
+        name: Field(values[:kept], label.columns.get(name) if label else None)
         for name, (values, _) in per_frame(entry, TRAJECTORY_KEYS | DERIVED_KEYS, len(rows)).items()
     }
     ignored |= set(map(str, entry)) - TRAJECTORY_KEYS - set(fields)
@@ -114,7 +114,8 @@ def from_plan(entry: dict[str, Any], demos: Path, ignored: set[str]) -> Episode:
     (pos_w, turn_w, width_m, take_ends), *others = map(track_of, grippers)
     streams, flaws = plan_cameras(entry, demos, times_s.size)
     arms = {f"robot{number}": track for number, track in enumerate(others, 1)}
-    labels = camera_labels(streams) | {"take_ends": take_ends, "fields": fields, "flaws": flaws, "arm": "robot0"}
+    labels = camera_labels(streams)
+    labels |= {"take_ends": take_ends, "fields": fields, "flaws": flaws, "arm": "robot0"}
     return as_episode(times_s, pos_w, turn_w, width_m, other_arms=arms, **labels)
 
 

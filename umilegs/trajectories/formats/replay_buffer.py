@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from umilegs.configs.reading import Reading
 from umilegs.errors import UserError
 from umilegs.trajectories.episode import PICTURES, Episode, Field, Flaw, Floats, Images, Severity
-from umilegs.trajectories.formats.archive import members
+from umilegs.trajectories.formats.archive import Archive, Folder, members
+from umilegs.trajectories.formats.columns import episode_of_arms
 from umilegs.trajectories.formats.units import quaternions_of
 from umilegs.trajectories.formats.zarr_array import Array, array_names
 from umilegs.trajectories.labels import Label
@@ -24,7 +25,6 @@ from umilegs.trajectories.recording import (
     UMI_HZ,
     Recording,
     Track,
-    as_episode,
     as_take_ends,
     blaming,
     floats,
@@ -138,7 +138,7 @@ class Buffer:
         return fields, streams
 
 
-def opened(store: Any, group: str) -> tuple[dict[str, Array], dict[str, UserError]]:
+def opened(store: Folder | Archive, group: str) -> tuple[dict[str, Array], dict[str, UserError]]:
     """The arrays that can be read, and what is wrong with each of the others."""
     arrays, refused = {}, {}
     for name in array_names(store, group):
@@ -148,9 +148,9 @@ def opened(store: Any, group: str) -> tuple[dict[str, Array], dict[str, UserErro
             refused[name] = problem
         except IndexError, TypeError:
             refused[name] = UserError(f"holds {name} as a single value, or as records")
-    for name, problem in refused.items():
+    for name in refused:
         if re.search("^episode_ends$|_eef_(pose?|rot_axis_angle|quat)$|_gripper_width$", name):
-            raise problem
+            raise refused[name]
     return arrays, refused
 
 
@@ -197,21 +197,20 @@ def read(path: Path, reading: Reading) -> Recording:
     for name in filter(re.compile("rgb|image").search, refused):
         buffer.lost.append((Flaw(PICTURES, "error", None, f"is in a file that {refused[name]}"), np.ones(ends[-1], bool)))
 
-    names = label.names if label else {}
+    names, columns, camera = (label.names, label.columns, label.camera) if label else ({}, {}, None)
     streams = [replace(images, name=names.get(images.name, images.name)) for images in streams]
-    columns = {name: label and label.columns.get(name) for name in fields}
     episodes = []
     for number, (start, end) in enumerate(itertools.pairwise([0, *ends])):
         rows = slice(start, end)
-        own = {names.get(arm, arm): track.rows(rows, take_ends[arm][number]) for arm, track in tracks.items()}
-        arm = next(iter(own))
-        pos_w, turn_w, width_m, own_take_ends = own.pop(arm)
-        labels = camera_labels((images.frames(rows) for images in streams), arm if own else None, label and label.camera)
-        labels |= {"task": tasks[number] or None, "take_ends": own_take_ends, "arm": arm, "flaws": buffer.flaws(rows)}
-        labels["fields"] = {names.get(name, name): Field(values[rows], columns[name]) for name, values in fields.items()}
+        own: dict[str | None, Track] = {
+            names.get(arm, arm): track.rows(rows, take_ends[arm][number]) for arm, track in tracks.items()
+        }
+        labels = camera_labels((images.frames(rows) for images in streams), arms[0] if len(arms) > 1 else None, camera)
+        labels |= {"task": tasks[number] or None, "take_ends": take_ends[arms[0]][number], "flaws": buffer.flaws(rows)}
+        labels["fields"] = {names.get(name, name): Field(values[rows], columns.get(name)) for name, values in fields.items()}
         times_s = np.arange(end - start) / rate_hz if stamps_s is None else stamps_s[rows]
         with blaming(f"episode {number}"):
-            episodes.append(as_episode(times_s, pos_w, turn_w, width_m, other_arms=own, **labels))
+            episodes.append(episode_of_arms(times_s, own, **labels))
     if label and len(label.episodes) == len(episodes):
         episodes = label.applied(episodes)
     elif label:

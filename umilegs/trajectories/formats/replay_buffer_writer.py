@@ -97,7 +97,7 @@ def write(recording: Recording, path: Path, rate_hz: float) -> None:
     episodes, first = recording.episodes, recording.episodes[0]
     arms = numbered(list(arms_of(first)), "robot{}")
     cameras = numbered([name for name, images in first.all_images.items() if images.is_colour], "camera{}_rgb")
-    arrays = {}
+    arrays: dict[str, NDArray[Any]] = {}
     for arm, stored in arms.items():
         arrays |= arm_arrays(stored, [arms_of(episode)[arm] for episode in episodes])
     taken = {*arrays, *cameras.values(), *(f"{arm}_gripper_width" for arm in arms.values())}
@@ -118,7 +118,7 @@ def write(recording: Recording, path: Path, rate_hz: float) -> None:
         names={stored: own for own, stored in (*arms.items(), *cameras.items(), *others.items()) if stored != own},
         columns={others[name]: names for name, (_, names) in first.fields.items() if names},
         arm=next(iter(arms.values())),
-        camera=first.images and first.images.name,
+        camera=first.images.name if first.images else None,
     )
     if failed := sum(episode.success is False for episode in episodes):
         recording.notes.append(

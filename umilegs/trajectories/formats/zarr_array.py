@@ -37,9 +37,9 @@ class Layout(NamedTuple):
 
 def layout_in(meta: dict[str, Any]) -> Layout:
     if "data_type" not in meta:
-        codecs = [codec["id"] for codec in (*(meta["filters"] or ()), meta["compressor"]) if codec]
+        names = [codec["id"] for codec in (*(meta["filters"] or ()), meta["compressor"]) if codec]
         separator = meta.get("dimension_separator") or "."
-        return Layout(tuple(meta["shape"]), tuple(meta["chunks"]), np.dtype(meta["dtype"]), meta["order"], codecs, separator, "")
+        return Layout(tuple(meta["shape"]), tuple(meta["chunks"]), np.dtype(meta["dtype"]), meta["order"], names, separator, "")
     codecs = {codec["name"]: codec.get("configuration", {}) for codec in meta["codecs"]}
     dtype = np.dtype(object if TEXT in codecs else meta["data_type"])
     dtype = dtype.newbyteorder(">") if codecs.pop("bytes", {}).get("endian") == "big" else dtype
