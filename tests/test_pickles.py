@@ -50,6 +50,8 @@ def test_a_pickle_cannot_run_code(tmp_path):
         ([], "the plan is empty"),
         ([trajectory(), {"other": 1}], "episode 1 has neither"),
         ([3], "episode 0 has neither"),
+        ([trajectory(ee_pos=[[[0.0] * 2000] * 2000] * 2000)], "over the size limit"),
+        ([trajectory(ee_pos=[[[[[[0.0] * 99] * 99] * 99] * 99] * 99] * 99)], "nested too deeply"),
         ([trajectory(1)], "episode 0 is empty"),
         ([trajectory(), trajectory(0)], "episode 1 is empty"),
         ([trajectory(ee_axis_angle=np.zeros((300, 4)))], r"rotations \(300, 4\)"),

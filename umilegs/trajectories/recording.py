@@ -13,6 +13,7 @@ from umilegs.trajectories.episode import Episode, Flaw, Floats, rotation, with_c
 
 UMI_HZ = 59.94
 MOST_FRAMES, MOST_BYTES = 20_000_000, 4 * 2**30
+MAX_NESTING = 4
 MAX_EPISODES = 100_000
 MAX_FIELD_VALUES = 64  # A frame. Larger arrays are read only when they are asked for
 QUATERNION_TOLERANCE = 0.02
@@ -85,6 +86,13 @@ def require_episodes(count: int) -> None:
 
 
 def floats(values: Any) -> Floats:
+    """A small pickle can nest one list many times over, so lists are measured before they are copied."""
+    count, inner = 1, values
+    for _ in range(MAX_NESTING):
+        if isinstance(inner, list | tuple) and inner:
+            count, inner = count * len(inner), inner[0]
+    if inner is not values and ((isinstance(inner, list | tuple) and inner) or 8 * count * np.size(inner) > MOST_BYTES):
+        raise UserError("has an array that is nested too deeply, or is over the size limit. Check the path")
     return np.asarray(values, float)
 
 

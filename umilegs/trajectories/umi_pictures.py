@@ -108,4 +108,7 @@ def with_picture_steps(recording: Recording, steps: PictureSteps) -> Recording:
     if not any(episode.images for episode in recording.episodes):
         raise UserError("there are no pictures to resize, mask or paint over. Leave those options out.")
     episodes = [episode.with_each_stream(functools.partial(stepped, steps=steps)) for episode in recording.episodes]
-    return replace(recording, episodes=episodes, notes=[note for note in recording.notes if note != DEFAULT_STEPS_NOTE])
+    notes = [note for note in recording.notes if note != DEFAULT_STEPS_NOTE]
+    notes += [f"No format records the mask, so pass --mask {steps.mask} to `umilegs policy train` too."] if steps.mask else []
+    notes += ["`umilegs policy serve` does not swap mirrors, so serve a policy learned from these with UMI."] * steps.swap_mirrors
+    return replace(recording, episodes=episodes, notes=notes)

@@ -111,6 +111,8 @@ def as_the_format_holds(episodes: list[Episode], to: str) -> tuple[list[Episode]
     if to == "pickle":
         notes += left_out("These arms", every_name(episodes, lambda e: e.other_arms), "a pickle holds one")
         episodes = [replace(episode, other_arms={}) for episode in episodes]
+    if to == "csv" and any(e.take_ends and not np.allclose(e.take_ends.tool_pos_w, e.tool_pos_w[[0, -1]]) for e in episodes):
+        notes += left_out("These", ["the first and last pose of each whole take"], "a csv file has no place for them")
     for step in (with_same_fields, with_same_arms, with_same_cameras):
         episodes, own_notes = step(episodes)
         notes += own_notes

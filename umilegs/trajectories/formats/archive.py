@@ -4,6 +4,7 @@ A replay buffer's zip has a member for every picture, and `zipfile` takes 5 s an
 Here the zip's directory is only searched for the names that are wanted.
 """
 
+import itertools
 import mmap
 import os
 import re
@@ -19,6 +20,7 @@ from umilegs.files import read_limited
 
 MOST_ARCHIVE_BYTES, MOST_MEMBER_BYTES = 256 * 2**30, 512 * 2**20
 ENTRY_MARK, ENTRY = b"PK\x01\x02", struct.Struct("<10xH4xIIIHH10xI")
+CHUNK_NAME, MAX_DEPTH = re.compile(r"(c\.)?\d+(\.\d+)*"), 4
 IN_ZIP64_FIELD = 2**32 - 1
 DAMAGED = "is cut short, or is not a zip file. Copy it again"
 
@@ -38,13 +40,14 @@ class Folder:
     def read(self, name: str) -> bytes | None:
         return read_limited(self.path / name, MOST_MEMBER_BYTES) if (self.path / name).exists() else None
 
-    def named(self, file_name: str) -> list[str]:
-        """The members of this name, at any depth."""
-        found = []
-        for folder, subfolders, files in self.path.walk():
-            if file_name in files:
-                found.append((folder / file_name).relative_to(self.path).as_posix())
-            subfolders[:] = [name for name in subfolders if not name.isdecimal()]  # Chunks, by the million
+    def named(self, file_name: str, folder: str = "") -> list[str]:
+        """The members of this name, at any depth. A folder of numbered chunks is not listed to its end."""
+        found = [folder + file_name] if (self.path / folder / file_name).is_file() else []
+        with os.scandir(self.path / folder) as entries:
+            for entry in itertools.takewhile(lambda entry: not CHUNK_NAME.fullmatch(entry.name), entries):
+                found += (
+                    self.named(file_name, f"{folder}{entry.name}/") if entry.is_dir() and folder.count("/") < MAX_DEPTH else []
+                )
         return found
 
     def numbers_after(self, start: str) -> NDArray[np.int64]:

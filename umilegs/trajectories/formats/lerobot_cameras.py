@@ -43,7 +43,8 @@ def depth_in_metres(video: Video, about: dict[str, Any], frame: int) -> NDArray[
 class Cameras:
     def __init__(self, root: Path, info: dict[str, Any], table: FrameTable) -> None:
         self.root, self.info, self.table = root, info, table
-        self.features = info.get("features", {LONE_CAMERA: {"dtype": "video"}})
+        early_cameras = [key for key in table.irregular if key.startswith(LONE_CAMERA) and info.get("video", True)]
+        self.features = info.get("features", {key: {"dtype": "video"} for key in early_cameras})
         self.notes: list[str] = []
         self.ignored: list[str] = []
         self.video_keys = [key for key, feature in self.features.items() if feature["dtype"] == "video"]

@@ -35,6 +35,7 @@ from umilegs.trajectories.streams import camera_labels, in_usual_order
 
 TAKE_END_ARRAYS = ("demo_start_pose", "demo_end_pose")
 IPHUMI_HZ = 60
+MAX_FIELD_BYTES = 2**30  # Together. Any further arrays are read only when they are asked for
 MAX_STEP_TO_FILL = 0.005  # Metres or radians. If the rows around an absent chunk are this near its fill value, zarr left it out
 
 
@@ -122,15 +123,17 @@ class Buffer:
 
     def other_arrays(self, meta: dict[str, Array]) -> tuple[dict[str, NDArray[Any]], list[Images]]:
         """Those with a row for each frame: the small ones as they are, and the rest to be decoded when asked for."""
-        fields, streams = {}, []
+        fields, streams, size = {}, [], 0
         for name, array in list(self.arrays.items()):
+            own_size = math.prod(array.shape) * array.dtype.itemsize
+            is_small = math.prod(array.shape[1:]) <= MAX_FIELD_VALUES and size + own_size <= MAX_FIELD_BYTES
             if (index := meta.pop(f"upsample_index_{name}", None)) and index.shape == (self.frames,):  # iPhUMI's slower cameras
                 streams.append(self.stream(name, index.whole().astype(int)))
                 for redundant in ("downsample_index", "episode_ends"):
                     meta.pop(f"{redundant}_{name}", None)
-            elif array.shape[0] == self.frames and math.prod(array.shape[1:]) <= MAX_FIELD_VALUES:
-                fields[name] = self.field(name)
-            elif array.shape[0] == self.frames:
+            elif array.shape[0] == self.frames and is_small:
+                fields[name], size = self.field(name), size + own_size
+            elif array.shape[0] == self.frames and not array.is_text:
                 streams.append(self.stream(name, np.arange(self.frames)))
             elif holds_colour_pictures(name, array.shape[1:], array.dtype):
                 message = f"is in a file with {array.shape[0]:,} pictures in {name} for {self.frames:,} rows. Save it again"
@@ -179,6 +182,7 @@ def read(path: Path, reading: Reading) -> Recording:
     label = Label.parse(stored) if stored else None
 
     arms = in_usual_order({match[1] for name in arrays if (match := re.fullmatch("(.+)_eef_pose?", name))})
+    require_frames(len(arms) * ends[-1])
     if not arms:
         raise UserError(f"has no array such as data/robot0_eef_pos, only {', '.join(arrays) or 'meta'}. Pass a UMI replay buffer")
     if reading.gripper not in (None, *arrays):

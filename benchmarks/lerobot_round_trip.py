@@ -1,0 +1,54 @@
+"""Has LeRobot itself train on, delete from, split, merge and relabel a set that umilegs wrote, and reads the results back.
+
+LeRobot needs an environment of its own: pip install "lerobot[dataset,training]".
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from umilegs import data
+
+EDITS = """
+from lerobot.datasets import dataset_tools as tools
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+ours = LeRobotDataset("local/ours", root="ours")
+tools.modify_tasks(tools.delete_episodes(ours, [0], output_dir="deleted"), new_task="relabelled")
+parts = tools.split_dataset(ours, {"first": [0], "rest": list(range(1, ours.num_episodes))}, output_dir="parts")
+tools.merge_datasets(list(parts.values()), "local/merged", output_dir="merged")
+"""
+TRAINING = """
+--dataset.repo_id=local/ours --dataset.root=ours --dataset.video_backend=pyav --output_dir=run --steps=3 --batch_size=2
+--num_workers=0 --save_checkpoint=false --trackio.enable=false --policy.type=act --policy.device=cpu --policy.push_to_hub=false
+--log_freq=1 --policy.pretrained_backbone_weights=null --policy.dim_model=64 --policy.dim_feedforward=64
+--policy.normalization_mapping={"VISUAL":"MEAN_STD","STATE":"QUANTILES","ACTION":"QUANTILES"}
+"""
+
+
+def compare(path: Path, expected: list[data.Episode]) -> None:
+    pairs = list(zip(data.read(path).episodes, expected, strict=True))
+    position_m = max(abs(ours.tool_pos_w - theirs.tool_pos_w).max() for ours, theirs in pairs)
+    levels = max(np.abs(ours.images[-1].astype(int) - theirs.images[-1]).max() for ours, theirs in pairs)
+    tasks = sorted({str(ours.task) for ours, _ in pairs})
+    print(f"{path.name}: {len(pairs)} episode(s), within {position_m:.0e} m and {levels} level(s) of the source; tasks {tasks}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recording", type=Path, help="Evenly timed, with pictures and at least two episodes.")
+    parser.add_argument("environment", type=Path, help="LeRobot's.")
+    options = parser.parse_args()
+    source, programs = data.read(options.recording), options.environment.resolve() / "bin"
+    with tempfile.TemporaryDirectory() as folder:
+        data.write(source, Path(folder, "ours"))
+        offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": f"{folder}/cache", "PYTHONPATH": ""}
+        for command in ([programs / "lerobot-train", *TRAINING.split()], [programs / "python", "-c", EDITS]):
+            subprocess.run(command, cwd=folder, env=offline, check=True)
+        compare(Path(folder, "deleted"), source.episodes[1:])
+        compare(Path(folder, "parts/first"), source.episodes[:1])
+        compare(Path(folder, "merged"), source.episodes)
