@@ -226,7 +226,7 @@ def test_kitti_poses_take_the_times_beside_them(tmp_path):
         (CLEAN.replace(LINES[50], LINES[50][:-40]), "line 51 has 5 values"),
         (CLEAN.replace(LINES[7], LINES[7] + ',"a').replace(LINES[20], LINES[20] + ',b"'), "line 8 opens a quote"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
-        ("1," * 2**20, "a line of over"),
+        ("1," * 2**21, "a line of over"),
         (CLEAN.replace(LINES[7], LINES[7].replace(",", ",n/a", 1)), "line 8 has 'n/a"),
         (CLEAN.replace(".", ","), "line 2 has 16 values in place of 8"),
         (SAVED["decimal commas"].replace("0,020000000", "1.000,02"), "thousands"),

@@ -1,5 +1,6 @@
 """Which axis of a file's world points up, and which axes of its tool point ahead and down."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,6 +24,7 @@ MAX_HEIGHT_SPAN_M = 2.5
 MAX_UPRIGHT_AWKWARDNESS, MAX_SUGGESTIONS, SAMPLES = 0.45, 3, 32
 
 
+@functools.cache
 def world_turn(up: str) -> Rotation:
     """From a world with this axis up to ours."""
     ahead, above = DIRECTIONS[FORWARD_OF_UP[up]], DIRECTIONS[up]

@@ -27,7 +27,8 @@ AS_STORED = Reading()
 def read_one(path: Path, reading: Reading) -> Recording:
     """With everything corrected but the widths."""
     try:
-        recording: Recording = importlib.import_module(f"umilegs.trajectories.formats.{format_of(path)}").read(path, reading)
+        with np.errstate(over="ignore", invalid="ignore"):  # A damaged number becomes a dropped row
+            recording: Recording = importlib.import_module(f"umilegs.trajectories.formats.{format_of(path)}").read(path, reading)
     except RecursionError:
         raise UserError("is nested too deeply to be a recording. Check the path") from None
     except MemoryError:

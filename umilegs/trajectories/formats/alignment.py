@@ -17,7 +17,7 @@ Stream = tuple[list[Images], tuple[Flaw, ...]]  # Pictures, if there are any, an
 
 def nearest(stamps_s: Floats, times_s: Floats) -> np.ndarray:
     """For each time, the index of the nearest stamp."""
-    order = np.argsort(stamps_s, kind="stable")
+    order = np.argsort(stamps_s, kind="stable")[: np.count_nonzero(~np.isnan(stamps_s))]
     return np.asarray(order[np.interp(np.nan_to_num(times_s), stamps_s[order], np.arange(len(order))).round().astype(int)])
 
 

@@ -1,5 +1,6 @@
 """What a column's name says it holds, and poses from columns so named."""
 
+import functools
 import re
 import shlex
 from collections.abc import Mapping
@@ -70,7 +71,7 @@ NOT_A_POSE = re.compile("action|target|command|cmd|desired|goal|delta|(?<![a-z])
 EXAMPLE, MAX_NAMES_SHOWN = "--columns time x y z qx qy qz qw", 40
 
 
-@dataclass
+@dataclass(frozen=True)
 class Column:
     name: str
     role: str | None
@@ -79,6 +80,7 @@ class Column:
     """The header's own name, where the user gave another."""
 
 
+@functools.lru_cache(4096)  # A folder's files repeat their names
 def column(name: str) -> Column:
     words = re.findall(r"[^\W_]+|°", name.lower())
     unit = UNIT_WORDS.get(words[-1]) if len(words) > 1 else None

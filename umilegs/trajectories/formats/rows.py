@@ -73,7 +73,9 @@ def seconds_per_tick(stamps: Floats, this: Column, reading: Reading) -> float:
     if reading.time_unit or this.unit:
         return SECONDS[reading.time_unit] if reading.time_unit else own_s
     some = stamps[np.isfinite(stamps)][:1000]
-    start, step = (some[0], np.median(np.diff(some))) if len(some) > 1 else (0, 0)
+    if len(some) < 2 or some[0] < UNIX_TIMES_S[0]:
+        return 1.0
+    start, step = some[0], np.median(np.diff(some))
     fitting = (
         s for s in SECONDS.values() if UNIX_TIMES_S[0] < start * s < UNIX_TIMES_S[1] and STEPS_S[0] < step * s < STEPS_S[1]
     )

@@ -20,6 +20,7 @@ from umilegs.trajectories.recording import require_frames
 
 MAX_TEXT_BYTES, MAX_LINE_CHARACTERS, MAX_VALUES = 2 * 2**30, 2**20, 250_000_000
 HEAD_LINES, BLOCK_CHARACTERS, MAX_LINES_IN_CELL, MIN_NUMBERS = 500, 2**20, 1000, 6
+HEAD_CHARACTERS, SAMPLED_ROWS = 2**20, 4
 DELIMITERS = "\t;|, "  # A space stands for any run of blanks. csv.Sniffer takes decimal commas for the delimiter
 FILLERS, COMMENT_MARKS = ' \t,;|"\0', ("#", "//", "%")
 NUMBER = re.compile(r"[+\u2212-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf)", re.IGNORECASE)
@@ -97,10 +98,9 @@ def head_of(path: Path) -> list[str]:
     """The first lines, in which the header and the layout are looked for."""
     require_file(path, MAX_TEXT_BYTES)
     with opened(path) as file:
-        lines = [
-            line.rstrip("\n").replace("\xa0", " ") for line in itertools.islice(iter(lambda: whole_line(file), ""), HEAD_LINES)
-        ]
-    return [line[: csv.field_size_limit()] for line in lines]
+        text = (file.read(HEAD_CHARACTERS) + whole_line(file)).replace("\xa0", " ")
+    most = csv.field_size_limit()
+    return [line[:most] for line in text.split("\n", HEAD_LINES)[:HEAD_LINES]]
 
 
 class Texts(dict[str, str]):
@@ -149,10 +149,14 @@ class Table:
             start -= 1
         return cls(path, head, delimiter, start)
 
+    def first_rows(self) -> Iterator[list[str]]:
+        """Those of the head that hold a pose."""
+        rows = (cells(line, self.delimiter) for line in self.head[self.start :] if not is_comment(line))
+        return (row for row in rows if count_numbers(row) >= MIN_NUMBERS)
+
     @functools.cached_property
     def sample(self) -> list[list[str]]:
-        rows = (cells(line, self.delimiter) for line in self.head[self.start :] if not is_comment(line))
-        return [row for row in rows if count_numbers(row) >= MIN_NUMBERS]
+        return list(itertools.islice(self.first_rows(), SAMPLED_ROWS))
 
     @property
     def width(self) -> int:
@@ -166,8 +170,7 @@ class Table:
         lines = count_lines(self.path)
         require_frames(lines - self.start)
         require_values(lines * sum(kind != Kind.SKIPPED for kind in kinds))
-        numbers = (cell for index, kind in enumerate(kinds) if kind == Kind.NUMBER for cell in self.sampled(index))
-        self._has_decimal_commas = any("," in cell for cell in numbers)
+        self._has_decimal_commas = self._decimal_mark(kinds) == ","
         self._kinds = [*kinds, *[Kind.BLANK] * (len(self.sample[0]) - len(kinds) if self.sample else 0)]
         self._kinds[0] = Kind.ANY if kinds[0] == Kind.SKIPPED else kinds[0]  # Parsed, so that a comment is noticed
         self._first_is_label = kinds[0] == Kind.TEXT
@@ -182,6 +185,11 @@ class Table:
             columns = self._columns()
             if not self._not_numbers:
                 return {index: column for index, column in columns.items() if kinds[index] != Kind.SKIPPED}
+
+    def _decimal_mark(self, kinds: list[Kind]) -> str:
+        """That of the first number that has one."""
+        numbers = (cell for row in self.first_rows() for cell, kind in zip(row, kinds, strict=False) if kind == Kind.NUMBER)
+        return next((mark for cell in numbers for mark in ".," if mark in cell), ".")
 
     def _columns(self) -> dict[int, np.ndarray]:
         wanted = [index for index, kind in enumerate(self._kinds) if kind not in (Kind.SKIPPED, Kind.BLANK)]

@@ -71,7 +71,7 @@ def table_and_header(path: Path) -> tuple[Table, list[Column] | None]:
 
 def tum_order(table: Table, reading: Reading) -> list[str]:
     """TUM text has w last, yet some programs write it first. Where the poses look more natural so, the user is asked."""
-    rows = [[cell.replace(",", ".") for cell in row[4:8]] for row in table.sample if count_numbers(row[4:8]) == 4]
+    rows = [[cell.replace(",", ".") for cell in row[4:8]] for row in table.first_rows() if count_numbers(row[4:8]) == 4]
     stored = np.array(rows, str).astype(float).reshape(-1, 4)
     stored = stored[abs(np.linalg.norm(stored, axis=1) - 1) < 0.1]
     if len(stored):
@@ -99,7 +99,7 @@ def unnamed_layout(table: Table, reading: Reading) -> tuple[str, list[str], list
         return "ROS text", ROS2_ECHO, []
     if table.width in (12, 13, 16, 17):
         names = ["time"] * (table.width % 2) + MATRIX_ROWS + ["_"] * 4 * (table.width > 13)
-        rows = [row[: table.width] for row in table.sample if count_numbers(row[: table.width]) == table.width]
+        rows = [row[: table.width] for row in table.first_rows() if count_numbers(row[: table.width]) == table.width]
         stored = np.array([[float(cell.replace(",", ".")) for cell in row] for row in rows]).reshape(-1, table.width)
         matrices = stored[:, table.width % 2 :].reshape(len(stored), table.width // 4, 4)
         is_pose = np.isfinite(quaternions_of_axes(matrices[:, :3, :3])[:, 0]) & (abs(matrices[:, 3:, :3]) < 1e-6).all((1, 2))
