@@ -164,4 +164,4 @@ class Bridge:
             plan.blend_in(now_s, start_s, chunk, self.settings.blend_s, answer.force_limit_n)
             self._used_s, self._trouble, self.chunks_used = now_s, "the policy has stopped answering", self.chunks_used + 1
             if answer.is_last:
-                self._ends_s = plan.start_s + plan.path.duration_s
+                self._ends_s = plan.end_s

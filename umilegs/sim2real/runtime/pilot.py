@@ -108,8 +108,9 @@ class Pilot:
         if self.state in SLACK or is_under_way or self.is_stranded:
             return
         self._then_lie = lie
-        if self.state in CONTROLLED:
+        if self.state in FOLLOWING:  # A holding robot's plan already ends at rest, perhaps after a step back
             self.plan.brake(self.now_s)
+        if self.state in CONTROLLED:
             self._enter(State.SETTLING, reason)
         elif lie or self.state is not State.STANDING or self.reason in NO_FAULTS:
             self._leave_to_joints(reason)

@@ -82,6 +82,10 @@ class Plan:
     def width_at(self, time_s: float) -> float:
         return float(self.path.width_at(time_s - self.start_s))
 
+    @property
+    def end_s(self) -> float:
+        return self.start_s + self.path.duration_s
+
     def brake(self, now_s: float) -> None:
         """Come to rest along the path, and keep the grip."""
         times_s = np.arange(0, 6 * BRAKING_S, GRID_S)

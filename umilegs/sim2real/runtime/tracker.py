@@ -1,6 +1,7 @@
 """The controller at work: where the tool is, where it is to go, and whether the world lets it."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,8 +31,10 @@ GIVE_M_S = 0.6
 FASTEST_GIVE_M_S = 0.4
 BACK_OFF_M = 0.02
 GIVEN_WAY_M = 0.03  # By the controller
-GIVEN_WAY_S = 0.2
-STEP_BACK_M = 0.2  # The arm takes up half before the legs move, and the knees need room to lie down
+GIVEN_WAY_S = 0.8  # While it walks, it gives way for a moment well under the limit
+# From what the body or a foot has met, since the knees need room to lie down. The arm alone may take up the whole first step.
+STEP_BACK_M, FEET_BACK_M = 0.2, 0.06
+RETREAT_M_S, LONGEST_RETREAT_S = 0.2, 1.8
 # How long a miss may last. A throw has a large one for an instant.
 MISS_S = 0.2
 SMALL_MISS_S = 1.5
@@ -48,6 +51,12 @@ LAG_AHEAD_S = 0.2
 SLIP_M_S = 0.25
 SKID_M_S = 0.4
 DRIFT_M_S = 0.1
+
+
+class Retreat(NamedTuple):
+    start_s: float
+    feet_w: Floats
+    away_w: Floats
 
 
 class Lasting:
@@ -86,6 +95,7 @@ class Tracker:
         self._lasting, self.is_giving_way = Lasting(), False
         self._sensed_s, self._gap_s, self._gave_up_s = now_s, -np.inf, -np.inf
         self._stepping_s = -np.inf
+        self._retreat: Retreat | None = None
         controller.reset()
 
     def locate(self, fix: Fix) -> None:
@@ -121,7 +131,7 @@ class Tracker:
         turned_rad = heading_of(self.base_pose_w) + LAG_AHEAD_S * body.gyro[2]
         self.lag_rad = abs(float(np.angle(np.exp(1j * (pointing_heading(from_row(soon_w)) + stance.aslant_rad - turned_rad)))))
         speeds = body.joint_vel if body.is_fresh else (joint_targets - last_targets) / TICK_S
-        if abs(speeds[LEGS]).max() > STILL_RAD_S or self.is_giving_way:
+        if abs(speeds[LEGS]).max() > STILL_RAD_S or self.is_giving_way or self._retreat:
             self._stepping_s = now_s
         return joint_targets
 
@@ -164,13 +174,29 @@ class Tracker:
         )
         was_giving_way, self.is_giving_way = self.is_giving_way, bool(share > (EASED_SHARE if self.is_giving_way else 1))
         if not self.is_giving_way:
+            self._go_on_retreating()
             return None
         away_w = self.base_pose_w[:3, :3] @ force_b / (math.hypot(*force_b) + 1e-9)
         if was_giving_way:
             self.plan.shift(min(self._elapsed_s, GAP_S) * min(GIVE_M_S * (share - EASED_SHARE), FASTEST_GIVE_M_S) * away_w)
             return None
         self.plan.stop_at(self.now_s, self.tool.latest + np.r_[back_off_m * away_w, np.zeros(4)], may_coast=False)
+        self._retreat = Retreat(self.now_s, self._feet_w, away_w) if back_off_m == STEP_BACK_M else None
         return reason
+
+    @property
+    def _feet_w(self) -> Floats:
+        return placed(self.base_pose_w, self.body.posture.feet.mean(0))
+
+    def _go_on_retreating(self) -> None:
+        """Until the feet have come too, or the plan is another."""
+        if not (retreat := self._retreat):
+            return
+        has_left = (self._feet_w - retreat.feet_w) @ retreat.away_w > FEET_BACK_M
+        if has_left or self.plan.start_s != retreat.start_s or self.now_s > retreat.start_s + LONGEST_RETREAT_S:
+            self._retreat = None
+        elif self.now_s > self.plan.end_s:
+            self.plan.shift(min(self._elapsed_s, GAP_S) * RETREAT_M_S * retreat.away_w)
 
     def give_up(self, near_miss: str) -> str | None:
         """If the tool does not come to the target, or only by striking the robot, the target goes to the tool. Returns why."""
