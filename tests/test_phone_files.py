@@ -116,7 +116,7 @@ def write_stray(folder):
     ]
     (folder / "odometry.csv").write_text(as_text(rows, ["timestamp", "frame", *HEADER[1:], "fx", "distortion_center_x"], ", "))
     imu = np.arange(250)[:, None] * np.r_[0.01, np.ones(6)] + np.r_[500, np.zeros(6)]
-    (folder / "imu.csv").write_text(as_text(imu, ["timestamp", "a_x", "a_y", "a_z", "alpha_x", "alpha_y", "alpha_z"], ", "))
+    (folder / "imu.csv").write_text(as_text(imu, ["timestamp", "a_x", "a_y", "a_z", "alpha_x", "alpha_y", "alpha_z"], ", ")[:-50])
     (folder / "camera_matrix.csv").write_text("1400, 0, 960\n0, 1400, 720\n0, 0, 1")
     write_video(folder / "rgb.mp4", FRAMES)
     for frame in range(FRAMES):

@@ -77,7 +77,7 @@ class Column:
     role: str | None
     unit: str | None
     label: str | None = None
-    """The header's own name, where the user gave another."""
+    """What to list it as, if the user skips it."""
 
 
 @functools.lru_cache(4096)  # A folder's files repeat their names

@@ -18,9 +18,13 @@ from umilegs.errors import NotARecording, UserError
 from umilegs.files import require_file
 from umilegs.trajectories.recording import require_frames
 
-MAX_TEXT_BYTES, MAX_LINE_CHARACTERS, MAX_VALUES = 2 * 2**30, 2**20, 250_000_000
-HEAD_LINES, BLOCK_CHARACTERS, MAX_LINES_IN_CELL, MIN_NUMBERS = 500, 2**20, 1000, 6
-HEAD_CHARACTERS, SAMPLED_ROWS = 2**20, 4
+MAX_TEXT_BYTES, MAX_LINE_CHARACTERS = 2 * 2**30, 2**20
+MAX_VALUES = 250_000_000
+MAX_LINES_IN_CELL = 1000
+MIN_NUMBERS = 6  # In a row that holds a pose
+HEAD_LINES, HEAD_CHARACTERS = 500, 2**20
+BLOCK_CHARACTERS = 2**20
+SAMPLED_ROWS = 4
 DELIMITERS = "\t;|, "  # A space stands for any run of blanks. csv.Sniffer takes decimal commas for the delimiter
 FILLERS, COMMENT_MARKS = ' \t,;|"\0', ("#", "//", "%")
 NUMBER = re.compile(r"[+\u2212-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf)", re.IGNORECASE)
@@ -128,6 +132,8 @@ class Table:
     header_line: str | None = None
     commented_rows: int = 0
     """Comments that look like rows of numbers."""
+    _has_decimal_commas: bool = False
+    _first_is_label: bool = False
     _kinds: list[Kind] = field(default_factory=list)
     _not_numbers: set[int] = field(default_factory=set)
 

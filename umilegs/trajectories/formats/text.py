@@ -31,11 +31,9 @@ W_FIRST_IF_LESS_AWKWARD_BY, W_FIRST_IF_POSITIVE_AND_WITHIN = 0.8, 1.25
 
 def header_in(line: str) -> tuple[list[Column], str] | None:
     """The columns and their delimiter, if the line names a position."""
+    line = re.sub(r"\s(?=[(\[])", "", line)  # So that `x (mm)` is one name, even between spaces
     for delimiter in DELIMITERS:
-        names = cells(re.sub(r"\s(?=[(\[])", "", line) if delimiter == " " else line, delimiter)
-        if is_comment(line):
-            names = cells(re.sub(r"\s(?=[(\[])", "", line).lstrip("#/% "), delimiter) if names[0].strip("#/%") == "" else names
-            names[:1] = [name.lstrip("#/% ") for name in names[:1]]
+        names = cells(re.sub(r"^[#/%\s]*[#%]\s*|^\s*//\s*", "", line), delimiter)
         if {"x", "y", "z"} <= {column(owner_and_rest(name)[1]).role for name in names}:
             return [column(name) for name in names], delimiter
     return None
@@ -158,8 +156,8 @@ def read(path: Path, reading: Reading) -> Recording:
     names = [this.name for this in header or []]
     if reading.columns:
         columns = [column(given) for given in reading.columns]
-        if len(columns) == len(names):  # So that what is skipped can be listed by name
-            columns = [replace(this, label=own) for this, own in zip(columns, names, strict=True)]
+        labels = names if len(names) == len(columns) else [f"column {number + 1}" for number in range(len(columns))]
+        columns = [replace(this, label=label) for this, label in zip(columns, labels, strict=True)]
     elif header is None:
         name, names, notes = unnamed_layout(table, reading)
         if name == "ARKit log":
