@@ -136,7 +136,10 @@ def rich():
         other_arms={"left": replace(TAKE.moved(None, (0, 0.3, 0)), arm="left", width_m=WIDTHS_M / 2)},
         images=Images(PICTURES.__getitem__, FRAMES, "wrist"),
         other_images={images.name: images for images in streams},
-        fields={"force": Field(rng.random((101, 3)), ("fx", "fy", "fz")), "phase": Field(np.where(FRAMES < 9, "reach", "grasp"))},
+        fields={
+            "force": Field(rng.random((101, 3)), ("fx", "fy", "fz")),
+            "image_phase": Field(np.where(FRAMES < 9, "reach", "grasp")),
+        },
         task="pour",
         frame_tasks=np.where(FRAMES < 50, "pour", "wipe").astype(object),
         success=False,

@@ -97,6 +97,23 @@ def test_steps_in_action_are_not_taken_for_the_poses_of_a_set_of_joints():
         data.read(saved({STATE: (EULER, "a b c d e f"), "action": (steps, NAMES)}))
 
 
+def test_an_action_of_steps_alone_is_not_taken_for_poses():
+    with pytest.raises(UserError, match="holds steps"):
+        data.read(saved({"action": (np.diff(POSES, axis=0, prepend=POSES[:1]), "x y z rx ry rz")}))
+
+
+def test_two_unlike_gripper_values_are_asked_about():
+    path = saved({STATE: (np.c_[POSES, SHARE, WIDTHS_M], "x y z rx ry rz gripper_open gripper_width")})
+    with pytest.raises(UserError, match=r"--gripper: .*observation\.state\.gripper_width"):
+        data.read(path)
+    assert_is_the_take(data.read(path, gripper="observation.state.gripper_width").episodes[0])
+
+
+def test_a_field_of_a_set_that_we_wrote_does_not_become_its_widths():
+    written(width_m=None, fields={"gripper_button": Field(0 * SHARE)})
+    assert [(e.width_m, list(e.fields)) for e in data.read("set").episodes] == [(None, ["gripper_button"])] * 2
+
+
 def test_two_arms_are_both_read_and_either_is_followed():
     left = np.c_[POSES + np.array([0, 0.4, 0, 0, 0, 0]), WIDTHS_M / 2]
     names = " ".join(f"{side}_{name}" for side in ("left", "right") for name in NAMES.split())

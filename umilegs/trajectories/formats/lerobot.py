@@ -104,8 +104,8 @@ def other_fields(arrays: dict[str, NDArray[Any]], features: dict[str, Any], stat
         spare = [place for place in range(values[:1].size) if (key, place) not in state.used]
         names = names if len(names) == values[:1].size else []
         if len(spare) == values[:1].size or key == ACTION:
-            shape = own_entry(features, key).get("shape", values.shape[1:])
-            fields[key] = Field(values.reshape(len(values), *shape), tuple(names) or None)
+            own = {"name": key, "shape": values.shape[1:]} | own_entry(features, key)
+            fields[own["name"]] = Field(values.reshape(len(values), *own["shape"]), tuple(names) or None)
         elif spare:
             rest = values.reshape(len(values), -1)[:, spare]
             fields[REST_OF_STATE if key == STATE else key] = Field(
@@ -140,74 +140,116 @@ def with_sidecar(episodes: list[Episode], sidecar: Label, has_success: bool) -> 
     ]
 
 
-def read(path: Path, reading: Reading) -> Recording:
-    is_early = not (path / "meta/info.json").exists()
-    info = msgspec.json.decode(meta_file(path, "meta_data/info.json" if is_early else "meta/info.json"))
+def info_and_table(root: Path) -> tuple[dict[str, Any], str, FrameTable]:
+    """And between them, the version."""
+    is_early = not (root / "meta/info.json").exists()
+    info = msgspec.json.decode(meta_file(root, "meta_data/info.json" if is_early else "meta/info.json"))
     version = "of May 2024" if is_early else str(info["codebase_version"])
     if not version.startswith(("of", "v2", "v3")):
         raise UserError(f"is LeRobot {version}, and this umilegs reads v2 and v3. Convert it, or upgrade umilegs")
     require_episodes(info.get("total_episodes", 0))
-    features = info.get("features", {})
-    table = FrameTable(path, sorted(path.glob("train/*.arrow" if is_early else "data/**/*.parquet")), {STATE, ACTION})
-    if table.rows < max(info.get("total_frames", 0), 1):
-        stated = f"{table.rows:,} of its {info.get('total_frames', 0):,} frames"
-        raise UserError(f"has {stated}. Check that the whole data set was downloaded")
-    arrays = table.arrays
-    indices = {name: arrays.pop(name).ravel() for name in INDICES + EARLY_INDICES if name in arrays}
-    order = np.argsort(indices["episode_index"], kind="stable")
-    numbers, starts = np.unique(indices["episode_index"][order], return_index=True)
-    require_episodes(len(numbers))
-    tasks, known = catalogue(path)
-    if empty := set(known) - set(numbers.tolist()):
-        raise UserError(f"episode {min(empty)} is empty. Remove it, or download the whole data set")
+    table = FrameTable(root, sorted(root.glob("train/*.arrow" if is_early else "data/**/*.parquet")), {STATE, ACTION})
+    if table.rows < max(stated := info.get("total_frames", 0), 1):
+        raise UserError(f"has {table.rows:,} of its {stated:,} frames. Check that the whole data set was downloaded")
+    return info, version, table
 
-    label = StateLabel.parse(stored) if (stored := own_entry(features, STATE)) else None
-    sidecar = Label.parse(msgspec.json.decode(meta_file(path, SIDECAR))) if (path / SIDECAR).exists() else None
-    ours = label or sidecar
-    # LeRobot's own converter for UMI's zarr adds these columns, and leaves the state's values unnamed.
-    is_from_umis_zarr = not ours and is_bare(arrays, features) and set(TAKE_ENDS) <= set(arrays)
-    is_umi = is_from_umis_zarr or "umi" in re.findall("[a-z]+", str(info.get("robot_type")).lower())
-    if is_umi and not (is_from_umis_zarr or reading.columns) and is_bare(arrays, features):
-        if reading.angles is None:  # The order is UMI's, but converters differ in this
-            raise UserError(f"does not name the values of {STATE}, so its kind of angles is unknown. {ANGLES_ADVICE}")
-        reading = replace(reading, columns=UMI_STATE)
-    is_ours = own_entry(features, ACTION).get("convention") == NEXT_STATE and {ACTION, STATE} <= set(arrays)
-    if is_ours and np.array_equal(arrays[ACTION], arrays[STATE][next_rows(indices["episode_index"])]):
-        del arrays[ACTION]  # It holds nothing new, and is made afresh after any edit
-    success = next((arrays.pop(name).reshape(table.rows, -1) for name in SUCCESS if name in arrays), None)
-    take_ends = {key: arrays.pop(key) for key in list(arrays) if key.endswith(TAKE_ENDS) and arrays[key].shape[1:] == (6,)}
-    state = state_in(arrays, features, reading, list(label.arms) if label else [], bool(ours) or is_from_umis_zarr)
-    fields, notes = other_fields(arrays, features, state), list(dict.fromkeys(state.notes))
-    if is_from_umis_zarr:
-        fields.pop(WIDTH, None)  # A copy of the state's last value
 
-    stamps_s, slowness = stamps_on_grid(indices["timestamp"].astype(float), info["fps"]), 1.0
-    if is_from_umis_zarr and info["fps"] == MISLABELLED_HZ and not reading.rate:
-        slowness = UMI_HZ / MISLABELLED_HZ
-        notes.append(
-            f"LeRobot labels UMI's {UMI_HZ} Hz data as 10 Hz, so {UMI_HZ} is assumed. Pass --rate 10 if the label is right."
+class DataSet:
+    """Each step takes its own columns out of `arrays`, and those that are left become fields."""
+
+    def __init__(self, root: Path, reading: Reading) -> None:
+        self.info, self.version, self.table = info_and_table(root)
+        self.features, self.arrays = self.info.get("features", {}), self.table.arrays
+        self.tasks, self.known = catalogue(root)
+        self.cameras = Cameras(root, self.info, self.table)
+        self.label = StateLabel.parse(stored) if (stored := own_entry(self.features, STATE)) else None
+        has_sidecar = (root / SIDECAR).exists() and not self.label
+        self.sidecar = Label.parse(msgspec.json.decode(meta_file(root, SIDECAR))) if has_sidecar else None
+        # LeRobot's own converter for UMI's zarr adds these columns, and leaves the state's values unnamed.
+        self.is_from_umis_zarr = is_bare(self.arrays, self.features) and set(TAKE_ENDS) <= set(self.arrays)
+        self.is_umi = self.is_from_umis_zarr or "umi" in re.findall("[a-z]+", str(self.info.get("robot_type")).lower())
+        self.notes: list[str] = []
+
+        self.indices = {name: self.arrays.pop(name).ravel() for name in INDICES + EARLY_INDICES if name in self.arrays}
+        self.stamps_s = stamps_on_grid(self.indices["timestamp"].astype(float), self.info["fps"])
+        self.success = next((self.arrays.pop(name).reshape(self.table.rows, -1) for name in SUCCESS if name in self.arrays), None)
+        ends = [key for key, values in self.arrays.items() if key.endswith(TAKE_ENDS) and values.shape[1:] == (6,)]
+        self.take_ends = {key: self.arrays.pop(key) for key in ends}
+        self.state = self._state(reading)
+        self.fields = self._fields()
+        self.slowness = self._slowness(reading)
+
+    def _state(self, reading: Reading) -> State:
+        if self.is_umi and not (self.is_from_umis_zarr or reading.columns) and is_bare(self.arrays, self.features):
+            if reading.angles is None:  # The order is UMI's, but converters differ in this
+                raise UserError(f"does not name the values of {STATE}, so its kind of angles is unknown. {ANGLES_ADVICE}")
+            reading = replace(reading, columns=UMI_STATE)
+        is_umis = bool(self.label or self.sidecar or self.is_from_umis_zarr)
+        state = state_in(self.arrays, self.features, reading, list(self.label.arms) if self.label else None, is_umis)
+        self.notes += dict.fromkeys(state.notes)
+        return state
+
+    def _fields(self) -> dict[str, Field]:
+        fields, following = other_fields(self.arrays, self.features, self.state), next_rows(self.indices["episode_index"])
+        if self.is_from_umis_zarr:
+            fields.pop(WIDTH, None)  # A copy of the state's last value
+        is_ours = own_entry(self.features, ACTION).get("convention") == NEXT_STATE and {ACTION, STATE} <= set(self.arrays)
+        if is_ours and np.array_equal(self.arrays[ACTION], self.arrays[STATE][following]):
+            del fields[ACTION], self.arrays[ACTION]  # It holds nothing new, and is made afresh after any edit
+        if self.success is not None and (self.success[following] > self.success).any():
+            fields[SUCCESS_BY_FRAME] = Field(self.success[:, 0])
+        return fields
+
+    def _slowness(self, reading: Reading) -> float:
+        """Of its stamps, against the true times."""
+        if not self.is_from_umis_zarr or self.info["fps"] != MISLABELLED_HZ or reading.rate:
+            return 1.0
+        self.notes.append(
+            f"LeRobot labels UMI's {UMI_HZ} Hz data as 10 Hz, so {UMI_HZ} is assumed. Pass --rate 10 if that is right."
         )
-    if success is not None and (success[next_rows(indices["episode_index"])] > success).any():
-        fields[SUCCESS_BY_FRAME] = Field(success[:, 0])
+        return UMI_HZ / MISLABELLED_HZ
 
-    cameras, episodes, first_arm = Cameras(path, info, table), [], next(iter(state.tracks))
-    for number, rows in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
+    def rows_by_episode(self) -> dict[int, NDArray[np.integer]]:
+        order = np.argsort(self.indices["episode_index"], kind="stable")
+        numbers, starts = np.unique(self.indices["episode_index"][order], return_index=True)
+        require_episodes(len(numbers))
+        if empty := set(self.known) - set(numbers.tolist()):
+            raise UserError(f"episode {min(empty)} is empty. Remove it, or download the whole data set")
+        return dict(zip(numbers.tolist(), np.split(order, starts[1:]), strict=True))
+
+    def episode(self, number: int, rows: NDArray[np.integer]) -> Episode:
+        tracks: dict[str | None, Track] = {}
+        for arm, track in self.state.tracks.items():
+            ends = [self.take_ends[key][rows[0]] for key in take_end_keys(arm, not tracks) if key in self.take_ends]
+            tracks[arm or None] = track.rows(rows, as_take_ends(*ends) if len(ends) == 2 else None)
+        followed, stamps_s = next(iter(tracks)), self.stamps_s[rows]
+        streams, flaws = self.cameras.of_episode(number, self.known.get(number, {}), rows, np.nan_to_num(stamps_s))
+        return episode_of_arms(
+            stamps_s / self.slowness,
+            tracks,
+            take_ends=tracks[followed].take_ends,
+            flaws=(*self.state.flaws, *flaws),
+            success=None if self.success is None else success_of(self.success[rows]),
+            fields={name: Field(values[rows], names) for name, (values, names) in self.fields.items()},
+            **camera_labels(streams, followed if len(tracks) > 1 else None, self.label.camera if self.label else None),
+            **(tasks_of(self.indices["task_index"][rows], self.tasks) if "task_index" in self.indices else {}),
+        )
+
+    def ignored(self) -> list[str]:
+        used = [key for place, arm in enumerate(self.state.tracks) for key in take_end_keys(arm, place == 0)]
+        spare = [key for key in (*self.table.irregular, *self.take_ends) if key not in (*self.cameras.video_keys, *used)]
+        return spare + self.cameras.ignored
+
+
+def read(path: Path, reading: Reading) -> Recording:
+    stored, episodes = DataSet(path, reading), []
+    for number, rows in stored.rows_by_episode().items():
         with blaming(f"episode {number}"):
-            tracks: dict[str | None, Track] = {}
-            for arm, track in state.tracks.items():
-                ends = [take_ends[key][rows[0]] for key in take_end_keys(arm, not tracks) if key in take_ends]
-                tracks[arm or None] = track.rows(rows, as_take_ends(*ends) if len(ends) == 2 else None)
-            streams, flaws = cameras.of_episode(number, known.get(number, {}), rows, np.nan_to_num(stamps_s[rows]))
-            labels = camera_labels(streams, first_arm if len(tracks) > 1 else None, label.camera if label else None)
-            labels |= tasks_of(indices["task_index"][rows], tasks) if "task_index" in indices else {}
-            labels |= {"take_ends": tracks[first_arm or None].take_ends, "flaws": (*state.flaws, *flaws)}
-            labels["success"] = None if success is None else success_of(success[rows])
-            labels["fields"] = {name: Field(values[rows], names) for name, (values, names) in fields.items()}
-            episodes.append(episode_of_arms(stamps_s[rows] / slowness, tracks, **labels))
-    if sidecar and not label:
-        episodes = with_sidecar(episodes, sidecar, success is not None)
-    ignored = [key for key in table.irregular if key not in cameras.video_keys] + cameras.ignored
-    ignored += [key for key in take_ends if not any(key in take_end_keys(arm, not n) for n, arm in enumerate(state.tracks))]
-    forward = ours.forward if ours else "y" if is_umi else "x"
-    recording = Recording(f"LeRobot {version}", episodes, notes + cameras.notes, forward, ignored=ignored)
-    return in_usual_axes(recording, state.tool_axes, reading) if state.tool_axes else recording
+            episodes.append(stored.episode(number, rows))
+    if stored.sidecar:
+        episodes = with_sidecar(episodes, stored.sidecar, stored.success is not None)
+    forward = ours.forward if (ours := stored.label or stored.sidecar) else "y" if stored.is_umi else "x"
+    recording = Recording(
+        f"LeRobot {stored.version}", episodes, stored.notes + stored.cameras.notes, forward, ignored=stored.ignored()
+    )
+    return in_usual_axes(recording, stored.state.tool_axes, reading) if stored.state.tool_axes else recording

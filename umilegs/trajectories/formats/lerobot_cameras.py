@@ -78,7 +78,7 @@ class Cameras:
 
         if holds_colour_pictures(key, shape, dtype):
             return Images(rgb_reader(stored, key, (self.table.rows, *shape), dtype, self.notes), no_rows, camera_name(key))
-        return Images(stored, no_rows, key, is_colour=False)
+        return Images(stored, no_rows, own_entry(self.features, key).get("name", key), is_colour=False)
 
     def _path(self, key: str, index: int, place: dict[str, Any]) -> Path:
         fields = place | {"video_key": key, "episode_index": index, "episode_chunk": index // self.info.get("chunks_size", 1000)}

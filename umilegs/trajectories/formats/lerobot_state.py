@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from umilegs.configs.reading import Reading
 from umilegs.errors import UserError
 from umilegs.trajectories.episode import Flaw, Floats
-from umilegs.trajectories.formats.columns import by_role, column, names_a_position, poses
+from umilegs.trajectories.formats.columns import TEXT_ROLES, by_role, column, names_a_position, poses
 from umilegs.trajectories.formats.units import MAX_WIDTH_M, WIDTH_ADVICE
 from umilegs.trajectories.recording import Track
 from umilegs.trajectories.storing import ACTION
@@ -19,7 +19,11 @@ from umilegs.trajectories.streams import in_usual_order
 STATE, UMI_STATE = "observation.state", ["x", "y", "z", "rx", "ry", "rz", "width"]
 WIDTH = "gripper_width"
 ARM = re.compile(r"(?<![a-z0-9])(left|right|robot\d|arm\d)(?![a-z0-9])")
-GRIPPER = re.compile(r"(?!.*(action|command|target|vel|force|effort|torque|current))(.*gripper.*|.*width|.*finger.*)")
+SOUNDS_LIKE_A_WIDTH = re.compile("gripper|width$|finger")
+NOT_A_WIDTH = re.compile("action|command|target|vel|force|effort|torque|current")
+SOUNDS_LIKE_A_POSE = re.compile("pos|ee|tcp|tool|state|^action$")
+NOT_THE_TOOLS_POSE = re.compile("vel|force|wrench|acc|base|object")
+MAX_STEP_M = 0.05  # An action that never gets further from zero holds steps, and not places
 BRIDGE_STATE = ["x", "y", "z", "roll", "pitch", "yaw", "pad", "gripper"]
 BRIDGE_TOOL_AXES = "-z,-x"  # With no roll, pitch or yaw, its gripper points down
 GRABETTE_STATE = ["x", "y", "z", "ax", "ay", "az", "proximal", "distal"]
@@ -33,6 +37,7 @@ KEYED_NAMES = {
     r"(eef?|tcp|tool|end_effector).*quat(ernion)?$": ["q0", "q1", "q2", "q3"],
 }
 HOLDS_A_TURN = re.compile(r"(eef?|tcp|tool|end_effector|state)[._].*(axis_angle|rotvec|quat|euler|rpy|orientation|rot)")
+MAX_LISTED = 40
 TURN_ROLES = ("q", "r", "euler")
 
 
@@ -57,7 +62,8 @@ class State:
 
 def names_in(feature: dict[str, Any]) -> list[str]:
     names = feature.get("names") or []
-    names = next(iter(names.values()), []) if isinstance(names, dict) else names
+    if isinstance(names, dict):  # Lists under headings such as "motors", or each name with its place
+        names = [name for key, own in names.items() for name in (own if isinstance(own, list) else [key])]
     return [str(name) for name in np.ravel(names)]
 
 
@@ -79,9 +85,8 @@ def by_arm(values: list[Value], own_arms: list[str]) -> dict[str, list[Value]]:
     """With the arm's name taken out of each value's. Where only one arm has a position, the unmarked values are its too."""
     arms: dict[str, list[Value]] = {}
     for value in values:
-        if own := next(
-            (arm for arm in own_arms if f"{value.name}.".startswith(f"{arm}.") or value.key.startswith(f"{arm}.")), None
-        ):
+        full_name = value.name if value.key == STATE else value.key
+        if own := next((arm for arm in own_arms if full_name.startswith(f"{arm}.")), None):
             arms.setdefault(own, []).append(value._replace(name=value.name.removeprefix(f"{own}.")))
         elif mark := ARM.search(value.name) or ARM.search(value.key):
             arms.setdefault(mark[1], []).append(value._replace(name=ARM.sub("", value.name).strip("._ ")))
@@ -110,95 +115,118 @@ def pose_values(values: list[Value]) -> list[Value]:
     for value in values:
         features.setdefault(value.key, []).append(value)
     for key, own in features.items():
-        is_a_pose = key in (STATE, ACTION) or re.search("pos|ee|tcp|tool|state", key.removeprefix(STATE))
-        if (
-            is_a_pose
-            and not re.search("vel|force|wrench|acc|base|object", key)
-            and names_a_position([column(v.name) for v in own])
-        ):
+        may_be_it = SOUNDS_LIKE_A_POSE.search(key) and not NOT_THE_TOOLS_POSE.search(key)
+        if may_be_it and names_a_position([column(value.name) for value in own]):
             turns = (other for name, other in features.items() if HOLDS_A_TURN.search(name) and has_a_turn(other))
             return own if has_a_turn(own) else own + next(turns, [])
     return []
 
 
-def gripper_values(values: list[Value], pose: list[Value], given: str | None) -> list[Value]:
-    """One for the opening, or two for the fingers."""
-    if given is not None:
-        named = [value for value in values if given in (value.key, f"{value.key}.{value.name}")]
-        named = named or [value for value in pose if value.name == given] or [value for value in values if value.name == given]
-        if not 1 <= len(named) <= 2:
-            names = dict.fromkeys(f"{value.key}.{value.name}" for value in values)
-            raise UserError(f"has no one value {given}. Pass one of these as --gripper: {', '.join(list(names)[:40])}")
-        return named
-    own = [
-        value
-        for value in pose
-        if column(value.name).role == "width" or (GRIPPER.fullmatch(value.name) and not column(value.name).role)
-    ]
-    elsewhere = [value for value in values if value not in pose]
-    found = own or [value for value in elsewhere if GRIPPER.fullmatch(value.key)]
-    found = found or [value for value in elsewhere if GRIPPER.fullmatch(value.name) and GRIPPER.fullmatch(f"{value.key}width")]
-    if len(found) > 2 or len({value.key for value in found}) > 1:
-        raise UserError(f"has several gripper values. Pass one as --gripper: {', '.join(f'{v.key}.{v.name}' for v in found)}")
+def listed(values: list[Value]) -> str:
+    return ", ".join(dict.fromkeys(f"{value.key}.{value.name}" for value in values[:MAX_LISTED]))
+
+
+def named_gripper(values: list[Value], pose: list[Value], given: str) -> list[Value]:
+    named = [value for value in values if given in (value.key, f"{value.key}.{value.name}")]
+    named = named or [value for value in pose if value.name == given] or [value for value in values if value.name == given]
+    if not 1 <= len(named) <= 2:
+        raise UserError(f"has no one value {given}. Pass one of these as --gripper: {listed(values)}")
+    return named
+
+
+def found_gripper(values: list[Value], pose: list[Value]) -> list[Value]:
+    """One value for the opening, or two for the fingers. Those beside the pose come first."""
+
+    def is_a_width(name: str) -> bool:
+        role = column(name).role
+        return role == "width" or bool(role is None and SOUNDS_LIKE_A_WIDTH.search(name) and not NOT_A_WIDTH.search(name))
+
+    elsewhere = [value for value in values if value not in pose and not NOT_A_WIDTH.search(value.key)]
+    found = (
+        [value for value in pose if is_a_width(value.name)]
+        or [value for value in elsewhere if is_a_width(value.key)]
+        or [value for value in elsewhere if is_a_width(value.name)]
+    )
+    kinds = {(value.key, re.sub(r"left|right|[\d_.]", "", value.name)) for value in found}
+    if len(found) > 2 or len(kinds) > 1:
+        raise UserError(f"has several gripper values. Pass one as --gripper: {listed(found)}")
     return found
 
 
-def opening(fingers: list[Floats]) -> Floats | None:
-    """Two fingers each give their distance from the middle, with or without a sign."""
-    return abs(fingers[0]) + abs(fingers[1]) if len(fingers) == 2 else next(iter(fingers), None)
+@dataclass
+class StateReader:
+    arrays: dict[str, NDArray[Any]]
+    reading: Reading
+    has_rotation_vectors: bool
+    """Known from who wrote it."""
+    state: State = field(default_factory=State)
 
+    def numbers(self, value: Value) -> Floats:
+        self.state.used.add((value.key, value.place))
+        return self.arrays[value.key].reshape(len(self.arrays[value.key]), -1)[:, value.place].astype(float)
 
-def add_arm(
-    state: State, arm: str, values: list[Value], arrays: dict[str, NDArray[Any]], reading: Reading, is_rotvec: bool
-) -> None:
-    def numbers(value: Value) -> Floats:
-        return arrays[value.key].reshape(len(arrays[value.key]), -1)[:, value.place].astype(float)
+    def opening(self, fingers: list[Value], is_no_length: bool) -> Floats:
+        """In the file's unit."""
+        opening = self.numbers(fingers[0])
+        if len(fingers) == 2:
+            opening = abs(opening) + abs(self.numbers(fingers[1]))
+            self.state.notes.append(
+                "The two gripper values are read as each finger's distance from the middle. Pass --gripper if not."
+            )
+        is_explained = (
+            self.reading.gripper_range or self.reading.width_unit or self.reading.length_unit or column(fingers[0].name).unit
+        )
+        if not is_explained and (is_no_length or fingers[0].name.endswith("gripper_pos") or (opening > MAX_WIDTH_M).any()):
+            message = f"has gripper values from {np.nanmin(opening):.4g} to {np.nanmax(opening):.4g}, in no stated unit"
+            self.state.flaws.append(Flaw("units", "error", None, f"{message}. {WIDTH_ADVICE}"))
+        return opening
 
-    pose = pose_values(values)
-    names = [value.name for value in pose]
-    fingers = gripper_values(values, pose, reading.gripper or ("proximal" if names == GRABETTE_STATE else None))
-    if names == GRABETTE_STATE:
-        pose = [value._replace(name=name) for value, name in zip(pose, UMI_STATE[:6], strict=False)]
-    is_rotvec |= names == GRABETTE_STATE or any(map(ROTATION_VECTOR.fullmatch, names))
-    pose = [spelled(value) for value in pose if value not in fingers and column(value.name).role != "width"]
-    pose += [fingers[0]._replace(name=fingers[0].name if column(fingers[0].name).role == "width" else "width")] if fingers else []
-    columns = [column(value.name) for value in pose]
-    found = by_role(columns, reading)
-    if "rx" in found and not (reading.angles or reading.columns):
-        if not is_rotvec:
-            state.notes.append("rx, ry and rz are read as a rotation vector, as is usual in LeRobot. Pass --angles if not.")
-        reading = replace(reading, angles="rotvec")
-    if names == BRIDGE_STATE:
-        reading = replace(reading, angle_unit=reading.angle_unit or "rad")
-        state.tool_axes = BRIDGE_TOOL_AXES
-    by_name = {role: numbers(pose[place]) for role, place in found.items()}
-    if fingers:
-        by_name["width"] = opening([numbers(finger) for finger in fingers])  # type: ignore[assignment]
-    pos_w, turn_w, widths, notes = poses(by_name, {role: columns[place] for role, place in found.items()}, reading)
-    state.tracks[arm] = Track(pos_w, turn_w, widths)
-    state.used |= {(value.key, value.place) for value in (*map(pose.__getitem__, found.values()), *fingers)}
-    state.notes += [] if reading.angles == "rotvec" else notes
-    if pose[0].key != STATE:
-        state.notes.append(f"The tool's poses are read from {pose[0].key}, as absolute ones.")
-    if len(fingers) == 2:
-        state.notes.append("The gripper's two values are read as each finger's distance from the middle. Pass --gripper if not.")
-    is_no_length = names in (BRIDGE_STATE, GRABETTE_STATE) or any(finger.name.endswith("gripper_pos") for finger in fingers)
-    is_unexplained = not (reading.gripper_range or reading.width_unit or reading.length_unit)
-    if widths is not None and is_unexplained and (is_no_length or (widths > MAX_WIDTH_M).any()):
-        span = f"{np.nanmin(widths):.4g} to {np.nanmax(widths):.4g}"
-        state.flaws.append(Flaw("units", "error", None, f"has gripper values from {span}, in no stated unit. {WIDTH_ADVICE}"))
+    def reading_for(self, names: list[str], has_rx: bool) -> Reading:
+        """With what the layout of these names says about its angles."""
+        if names == BRIDGE_STATE:
+            self.state.tool_axes = BRIDGE_TOOL_AXES
+            return replace(self.reading, angle_unit=self.reading.angle_unit or "rad")
+        if not has_rx or self.reading.angles or self.reading.columns:
+            return self.reading
+        if not (self.has_rotation_vectors or names == GRABETTE_STATE or any(map(ROTATION_VECTOR.fullmatch, names))):
+            self.state.notes.append("rx, ry and rz are read as a rotation vector, as is usual in LeRobot. Pass --angles if not.")
+        return replace(self.reading, angles="rotvec")
+
+    def add_arm(self, arm: str, values: list[Value]) -> None:
+        pose = pose_values(values)
+        names = [value.name for value in pose]
+        given = self.reading.gripper or ("proximal" if names == GRABETTE_STATE else None)
+        fingers = named_gripper(values, pose, given) if given else found_gripper(values, pose)
+        if names == GRABETTE_STATE:
+            pose = [value._replace(name=name) for value, name in zip(pose, UMI_STATE[:6], strict=False)]
+        pose = [spelled(value) for value in pose if value not in fingers and column(value.name).role != "width"]
+        columns = [column(value.name) for value in pose]
+        reading = self.reading_for(names, any(own.role == "rx" for own in columns))
+        places = {role: place for role, place in by_role(columns, reading).items() if role not in ("time", *TEXT_ROLES)}
+        numbers = {role: self.numbers(pose[place]) for role, place in places.items()}
+        named = {role: columns[place] for role, place in places.items()}
+        if fingers:
+            numbers["width"] = self.opening(fingers, names in (BRIDGE_STATE, GRABETTE_STATE))
+            named["width"] = column(fingers[0].name)
+        pos_w, turn_w, widths, notes = poses(numbers, named, reading)
+        if pose[0].key == ACTION and not reading.columns and not (abs(pos_w) > MAX_STEP_M).any():
+            raise UserError(
+                f"has no {STATE}, and its {ACTION} holds steps and not poses. If they are poses, name them with --columns"
+            )
+        self.state.tracks[arm] = Track(pos_w, turn_w, widths)
+        self.state.notes += notes + [f"The tool's poses are read from {pose[0].key}, as absolute ones."] * (pose[0].key != STATE)
 
 
 def state_in(
-    arrays: dict[str, NDArray[Any]], features: dict[str, Any], reading: Reading, own_arms: list[str], is_umis: bool
+    arrays: dict[str, NDArray[Any]], features: dict[str, Any], reading: Reading, own_arms: list[str] | None, is_umis: bool
 ) -> State:
-    """`own_arms` are those of a set that we wrote. `is_umis` says that seven unnamed values are UMI's, or that we named them."""
+    """`own_arms` is None unless we wrote the set. `is_umis` says that its state is a position, a rotation vector and a width."""
     main = STATE if STATE in arrays else ACTION if ACTION in arrays else None
-    observed = [
-        key for key in arrays if key != main and not re.match("action|next|source", key) and arrays[key].dtype.kind in "fiu"
-    ]
+    observed = [key for key in arrays if not re.match(f"action|next|source|{STATE}$", key) and arrays[key].dtype.kind in "fiu"]
+    if own_arms is not None and not reading.gripper:
+        observed = [key for key in observed if key in (WIDTH, *(f"{arm}.{WIDTH}" for arm in own_arms))]
     values = []
-    for key in ([STATE] if main == STATE else []) + observed + ([ACTION] if main == ACTION else []):
+    for key in [STATE] * (main == STATE) + observed + [ACTION] * (main == ACTION):
         count, names = arrays[key][:1].size, names_in(features.get(key, {}))
         if key == main and reading.columns:
             if len(names := list(reading.columns)) != count:
@@ -206,7 +234,7 @@ def state_in(
         elif key == main and is_umis and is_bare(arrays, features):
             names = UMI_STATE
         values += values_of(key, count, names)
-    if not (arms := by_arm(values, own_arms)):
+    if not (arms := by_arm(values, own_arms or [])):
         if main is None:
             raise UserError(f"has neither {STATE} nor {ACTION}. Check that the whole data set was downloaded")
         count = arrays[main][:1].size
@@ -215,7 +243,7 @@ def state_in(
             f"does not say which of the {count} values of {main} are the tool's pose, or which kind of angles they are. "
             f"If they hold one, name each, as in --columns {example}, and pass --angles rotvec or --angles rpy"
         )
-    state = State()
+    reader = StateReader(arrays, reading, is_umis)
     for arm, own in arms.items():
-        add_arm(state, arm, own, arrays, reading, is_umis)
-    return state
+        reader.add_arm(arm, own)
+    return reader.state

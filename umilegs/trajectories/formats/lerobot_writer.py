@@ -140,6 +140,13 @@ class Writer:
         if values.dtype.kind != "U":
             self.samples[key] = np.split(self.columns[key], self.ends[:-1])
 
+    def describe(self, key: str, **entries: Any) -> None:
+        self.features[key].setdefault("info", {}).setdefault("umilegs", {}).update(entries)
+
+    def key_for(self, name: str) -> str:
+        """Of numbers. LeRobot takes any key with the word "image" for a picture's."""
+        return distinct_name(name.replace("image", "img"), self.taken)
+
     def sampled(self, key: str, name: str, shape: tuple[int, ...], full_scale: int = 1) -> Iterator[NDArray[Any]]:
         """Each frame of a stream in turn. On the way, pixels of this shape are sampled for the statistics."""
         frames, rng, self.samples[key] = self.recording.pictures(name), np.random.default_rng(0), []
@@ -169,9 +176,10 @@ class Writer:
             self.features[key] = {"dtype": "image", "shape": (*first.shape[:2], 1), "names": axes, "info": {"is_depth_map": True}}
             self.streams[key] = self.sampled(key, name, (1, 1, 1))
         else:
-            key = distinct_name(name.replace("image", "grid"), self.taken)  # LeRobot takes any key with that word for a picture's
+            key = self.key_for(name)
             self.features[key] = flat_feature(first[None])
             self.streams[key] = self.sampled(key, name, (1,))
+            self.describe(key, name=name)
 
     def write_videos(self, key: str, pictures: Iterator[NDArray[Any]]) -> None:
         starts = self.ends - self.lengths
@@ -241,13 +249,14 @@ def write(recording: Recording, path: Path, rate_hz: float) -> None:
     for name, (_, names) in first.fields.items():
         values = np.concatenate([episode.fields[name].values for episode in episodes])
         values = values.astype(np.float32) if name == ACTION else values
-        writer.add_column(distinct_name(name.replace("image", "grid"), writer.taken), values, names)
+        writer.add_column(key := writer.key_for(name), values, names)
+        if key != name:
+            writer.describe(key, name=name)
     if ACTION in first.fields:
         recording.notes.append("`action` is the source's own. Pass --replace-action for the next frame's pose and width instead.")
     else:
         writer.add_column(ACTION, writer.columns[STATE][next_rows(episode_index)], writer.features[STATE]["names"])
-    about_action = writer.features[ACTION].setdefault("info", {"umilegs": {}})["umilegs"]
-    about_action |= THEIR_ACTION if ACTION in first.fields else OUR_ACTION
+    writer.describe(ACTION, **THEIR_ACTION if ACTION in first.fields else OUR_ACTION)
     successes = np.array([episode.success for episode in episodes], np.float32).repeat(lengths)
     if not np.isnan(successes).all():
         writer.add_column(*((SUCCESS[1], successes) if np.isnan(successes).any() else (SUCCESS[0], successes.astype(bool))))
