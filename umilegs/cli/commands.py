@@ -16,7 +16,9 @@ from umilegs.configs.robot import DEFAULT_ROBOT, bundled_robots
 from umilegs.configs.runtime import DEFAULT_ADDRESS, SIMULATED_DOMAIN, RunSettings
 from umilegs.configs.settings import Settings
 
-SIMULATING = {"mujoco": "sim", "imagecodecs": "data", "numcodecs": "data", "pyarrow": "data"}
+SIMULATING = {"mujoco": "sim"} | dict.fromkeys(
+    ("imagecodecs", "numcodecs", "pyarrow", "h5py", "rosbags", "tfrecord", "crc32c"), "data"
+)
 
 
 class ChecksALog(argparse.Action):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
@@ -74,7 +75,9 @@ def new_run(options: argparse.Namespace) -> runs.Run:
         run.robot = parent.description.robot
         inherited = fine_tuning(settings, overridden(Settings(), run.ancestry.settings, str(parent.path)))
         run.settings = with_overrides(inherited)
-        if (run.settings.controller, run.settings.ppo.critic_hidden) != (inherited.controller, inherited.ppo.critic_hidden):
+        # A controller can be made rugged, since that only adds inputs and outputs.
+        kept = msgspec.structs.replace(inherited.controller, rugged=inherited.controller.rugged or run.settings.controller.rugged)
+        if (run.settings.controller, run.settings.ppo.critic_hidden) != (kept, inherited.ppo.critic_hidden):
             raise UserError("--from keeps the controller's own make-up. Leave out the controller settings and ppo.critic_hidden.")
     if options.robot:
         run.robot = read_robot(options.robot)

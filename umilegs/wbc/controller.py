@@ -69,7 +69,6 @@ class WholeBodyController:
         self.arm_prior = ArmPrior(robot)
         self.gait_prior = GaitPrior(robot, settings.trot_hz, settings.rugged)
         self.foothold_tracker, self.force_estimator = FootholdTracker(robot), ForceEstimator(robot)
-        self.actions = action_count(settings)
         self.stance_b = robot.foot_pos_b(robot.link_poses_b(robot.default_pose))
         self.lower = torch.cat([robot.lower[LEGS], robot.arm_lower])
         self.upper = torch.cat([robot.upper[LEGS], robot.arm_upper])
@@ -159,7 +158,7 @@ class WholeBodyController:
             (readings.joint_pos - self.robot.default_pose) * torch.tensor([3.0] * LEG_JOINTS + [1.5] * ARM_JOINTS),
             0.25 * joint_vel,
             ((memory.footholds.force_n if self.settings.rugged else readings.foot_force) / 50).tanh(),
-            memory.action[: self.actions],
+            memory.action[:ACTIONS],
             4 * (tool_b[:, 3] - torch.tensor([0.7, 0, 0.05])),
             tool_b[:, 2],
             *targets,

@@ -31,3 +31,21 @@ def actor_of(networks: dict[str, Tensor], activation: str) -> torch.nn.Sequentia
     actor = torch.nn.Sequential(*[module for layer in linear for module in (layer, ACTIVATIONS[activation]())][:-1])
     actor.load_state_dict(weights)
     return actor
+
+
+def widened(networks: dict[str, Tensor], model: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The same functions in the shapes of `model`, a rugged controller's, whose further inputs and outputs start at zero."""
+
+    def padded(values: Tensor, shape: torch.Size) -> Tensor:
+        return torch.nn.functional.pad(
+            values, [n for has, wants in zip(values.shape, shape, strict=True) for n in (wants - has, 0)][::-1]
+        )
+
+    # A critic sees the actor's features, and then facts of its own.
+    had, has = (each["actor.0.weight"].shape[1] for each in (networks, model))
+    first = networks["critic.0.weight"]
+    networks = networks | {
+        "critic.0.weight": torch.cat([first[:, :had], torch.zeros(len(first), has - had), first[:, had:]], 1),
+        "log_std": torch.cat([networks["log_std"], model["log_std"][len(networks["log_std"]) :]]),
+    }
+    return {name: padded(values, model[name].shape) for name, values in networks.items()}

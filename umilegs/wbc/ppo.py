@@ -68,6 +68,7 @@ class SmoothPPO(PPO):
     def __init__(self, observations: TensorDict, settings: Settings) -> None:
         super().__init__(**ppo_arguments(observations, settings))
         self.smoothness, self.is_cuda = settings.ppo.smoothness, observations["actor"].is_cuda
+        self.has_bfloat16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
         self.log_std: Tensor = self.actor.distribution.log_std_param
         self.rate = torch.tensor(3e-4, device=self.device)
         self.most_rate = torch.tensor(1e-2, device=self.device)
@@ -84,8 +85,12 @@ class SmoothPPO(PPO):
         self.losses = torch.compile(self._losses, dynamic=False) if self.is_cuda else self._losses
 
     def _output(self, network: MLPModel, features: Tensor) -> Tensor:
-        """Moving activations is most of a GPU's work. Float16 halves that, with the precision that its products have anyway."""
-        with torch.autocast("cuda", torch.float16, enabled=self.is_cuda, cache_enabled=False):
+        """Moving activations is most of a GPU's work. Float16 halves that, with the precision that its products have anyway.
+
+        A processor that has bfloat16 instructions multiplies in that.
+        """
+        kind, precision = ("cuda", torch.float16) if self.is_cuda else ("cpu", torch.bfloat16)
+        with torch.autocast(kind, precision, enabled=self.is_cuda or self.has_bfloat16, cache_enabled=False):
             return network.mlp(features).float()
 
     def act(self, obs: TensorDict) -> Tensor:

@@ -18,6 +18,7 @@ from umilegs.trajectories.episode import Episode
 from umilegs.trajectories.generator import generate_episodes
 from umilegs.wbc.controller import WholeBodyController
 from umilegs.wbc.fleet import Fleet
+from umilegs.wbc.networks import widened
 from umilegs.wbc.ppo import SmoothPPO
 
 REWARD_SCALE = 0.1  # Keeps values near one
@@ -109,6 +110,7 @@ class Trainer:
         return {name: value.detach().cpu() for name, value in (nets.state_dict() | {"log_std": self.ppo.log_std}).items()}
 
     def adopt(self, networks: dict[str, Tensor]) -> None:
+        networks = widened(networks, self.networks())
         for actor in (self.averaged_actor, self.ppo.actor.mlp):
             nets = torch.nn.ModuleDict({"actor": actor, "critic": self.ppo.critic.mlp})
             nets.register_parameter("log_std", self.ppo.log_std)  # type: ignore[arg-type]
