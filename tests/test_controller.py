@@ -7,11 +7,13 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
+import torch
 from scipy.spatial.transform import Rotation
 
 import umilegs
 from umilegs.errors import UserError
 from umilegs.sim2real.bench import Bench
+from umilegs.wbc.controller import Memory
 from umilegs.wbc.loading import BUNDLED
 
 
@@ -177,3 +179,20 @@ def test_loading_imports_nothing_heavy():
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "onnxruntime" in modules
     assert not modules & {"torch", "mujoco", "drjit", "scipy", "umilegs.envs"}
+
+
+@pytest.mark.parametrize("error_s", [-0.025, 0.025])
+def test_it_learns_that_the_poses_stamps_are_off(robot, controller, error_s):
+    log = play(
+        robot, controller, 6, speed_m_s=0.5, spoil=lambda readings: readings | {"pose_time": readings["pose_time"] + error_s}
+    )
+    assert log.estimate_error_m[-100:].mean() < 0.006  # The stamps alone would put it 1.25 cm off
+
+
+def test_the_estimators_covariance_stays_symmetric(controller, readings):
+    """Rounding errors that skew it grow, until after ten minutes the estimate runs away."""
+    rng = np.random.default_rng(0)
+    for now_s in np.arange(0, 20, 0.05):
+        controller.step(**readings | {"time": now_s, "pose_time": now_s - rng.uniform(0.12, 0.16)})
+    covariance = Memory.unpack(torch.tensor(controller._memory)).track.covariance
+    torch.testing.assert_close(covariance, covariance.T, rtol=1e-5, atol=0)
