@@ -125,6 +125,7 @@ class WholeBodyController:
             footholds = self.foothold_tracker.remember(
                 footholds, error_rad, joint_vel[LEGS], gait.swinging(), is_new_stride, ~is_started
             )
+            gait = self.gait_prior.react(gait, footholds, readings.target_pos)
 
         memory = memory.replace(
             joint_pos=readings.joint_pos, track=track, arm=arm, gait=gait, footholds=footholds, felt=felt, giving=giving
@@ -186,6 +187,9 @@ class WholeBodyController:
             memory.giving.is_active,
             12 * memory.arm.trim,
             12 * gait.lean_m,
+            2 * gait.reflexes.alarm,
+            2 * gait.reflexes.wariness,
+            2 * gait.reflexes.stubs,
             2 * gait.style / STYLE_SCALES,
         )
 

@@ -14,6 +14,8 @@ from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.robot import GRAVITY_W, Robot
 from umilegs.envs.sensors import Readings
 from umilegs.wbc.estimator import Base
+from umilegs.wbc.footholds import Footholds
+from umilegs.wbc.reflexes import Reflexes, react
 
 LOOK_AHEAD = torch.tensor([0, 0, 0, 0, 0, 0, 0.12, 0.12, 0.38, 0.38, 0])  # Weights of the previewed targets
 SLACK = torch.tensor([0.09, 0.22, 0.7])  # Forward and sideways metres, and radians, that the arm covers unaided
@@ -32,11 +34,13 @@ LOAD_SHIFT = 0.77
 
 # A rugged controller goes faster, stands taller for a high wrist, leans against a force or a slope, and varies its style.
 RUGGED_PACE, RISE_M = torch.tensor([1.7, 0.7, 1.6]), 0.05
-LEANING_SHARE, MAX_LEAN_M, SLOPE_LEAN_M = 0.8, 0.13, 0.15
-STYLES = 8  # Each foot's step height, the cadence, and the body's height, pitch and lean
-STYLE_SCALES = torch.tensor([0.12] * 4 + [1.2, 0.08, 0.06, 0.1])
-MIN_STYLE = torch.tensor([-0.04] * 4 + [-1.4, -0.1, -0.12, -0.15])
-MAX_STYLE = torch.tensor([0.2] * 4 + [1.1, 0.1, 0.12, 0.15])
+LEANING_SHARE, MAX_LEAN_M, SLOPE_LEAN_M = 0.8, 0.13, 0.12
+WARY_HZ, WARY_UNLOADING, WARY_LEADS_RAD = 0.3, 0.38, torch.tensor([0.29, -0.1, 0.29])
+STYLES = 9
+STEP_HEIGHTS, CADENCE, POSTURE, WARINESS = slice(4), 4, slice(5, 8), 8  # The posture is the body's height, pitch and lean
+STYLE_SCALES = torch.tensor([0.12] * 4 + [1.2, 0.08, 0.06, 0.1, 0.8])
+MIN_STYLE = torch.tensor([-0.08] * 4 + [-1.4, -0.1, -0.12, -0.15, -1])
+MAX_STYLE = torch.tensor([0.15] * 4 + [1.0, 0.1, 0.12, 0.15, 1])
 
 
 class Gait(Record):
@@ -52,7 +56,8 @@ class Gait(Record):
     load_n: Tensor = shaped(4)  # Grows from zero, so that the first command is no jolt
     loftiness: Tensor = shaped()
     lean_m: Tensor = shaped(3)  # Of all four feet
-    style: Tensor = shaped(STYLES)  # In metres, and hertz for the cadence
+    style: Tensor = shaped(STYLES)
+    reflexes: Reflexes
 
     def swinging(self) -> Tensor:
         """From zero to one for each foot, at the top of its swing."""
@@ -68,6 +73,7 @@ class GaitPrior:
             return robot.foot_pos_b(robot.link_poses_b(joint_pos))
 
         jacobian = torch.autograd.functional.jacobian(feet, robot.default_pose)[..., LEGS]
+        self.level_shift_per_joint = jacobian[:, :2]
         self.joints_per_foot_shift = jacobian.reshape(-1, LEG_JOINTS).inverse().round(decimals=4)
         # A loaded leg gives way, mostly at the knee, which would walk the robot backward.
         self.joints_per_load = -(jacobian[:, 2] / robot.kp[LEGS]).T
@@ -131,14 +137,22 @@ class GaitPrior:
             load_n=blend(gait.load_n, self.quarter_weight_n * (1 + self.load_per_lean @ lean_b), 0.15),
         )
 
+    def react(self, gait: Gait, footholds: Footholds, target_pos_w: Tensor) -> Gait:
+        held_back_m, way_w = self.level_shift_per_joint @ footholds.efforts_rad[0], target_pos_w[-1] - target_pos_w[0]
+        felt = (held_back_m, footholds.soles_w[:, 2], way_w)
+        return gait.replace(reflexes=react(gait.reflexes, gait.phase, gait.trot, gait.pace, *felt, gait.style[WARINESS]))
+
     def _cadence_hz(self, gait: Gait) -> Tensor | float:
-        return self.trot_hz + gait.style[4] if self.is_rugged else self.trot_hz
+        return self.trot_hz + gait.style[CADENCE] + WARY_HZ * gait.reflexes.wariness if self.is_rugged else self.trot_hz
 
     def command(self, gait: Gait, urge: Tensor, extra_pace: Tensor, style: Tensor) -> tuple[Gait, Tensor]:
         """Offsets of the leg joints. With `urge` the network starts or holds back the trot."""
         haste = 0.15 + (7 * length(gait.stumble_m)).clamp(max=0.28)
         trot = blend(gait.trot, (gait.need - 0.3 + urge).clamp(0.0, 1.0), haste)
-        rise, swing, unload = (2 * math.pi * gait.phase + PHASE_LEADS_RAD).sin()[:, None] * DIAGONALS
+        leads_rad, unloading, reflexes = PHASE_LEADS_RAD, torch.tensor(UNLOADING), gait.reflexes
+        if self.is_rugged:
+            leads_rad, unloading = leads_rad + reflexes.wariness * WARY_LEADS_RAD, unloading + reflexes.wariness * WARY_UNLOADING
+        rise, swing, unload = (2 * math.pi * gait.phase + leads_rad).sin()[:, None] * DIAGONALS
         raised = (1 + rise) / 2
         lift_m = trot * LIFT_M * raised**3 + BOW_M * gait.bow * self.is_front + gait.steadying_m
         stride_b = swing[:, None] * (self.strides @ (gait.pace + extra_pace))
@@ -146,8 +160,8 @@ class GaitPrior:
         if self.is_rugged:
             gait = gait.replace(style=blend(gait.style, (STYLE_SCALES * style).clamp(MIN_STYLE, MAX_STYLE), 0.25))
             stride_b = stride_b * (self.trot_hz / self._cadence_hz(gait))
-            lift_m = lift_m + trot * gait.style[:4] * raised**2
-            foot_shift_b = foot_shift_b + gait.lean_m + self.shift_per_posture @ gait.style[5:]
+            lift_m = lift_m + trot * (gait.style[STEP_HEIGHTS] + reflexes.lift_m) * raised**2
+            foot_shift_b = foot_shift_b + gait.lean_m + reflexes.shift_b + self.shift_per_posture @ gait.style[POSTURE]
         foot_shift_b = foot_shift_b + trot * (stride_b + CATCH_S * (gait.surplus_m_s - extra_pace)) + lift_m[:, None] * Z
-        load_n = gait.load_n * (1 - UNLOADING * trot * unload)
+        load_n = gait.load_n * (1 - unloading * trot * unload)
         return gait.replace(trot=trot), self.joints_per_foot_shift @ foot_shift_b.flatten() + self.joints_per_load @ load_n
