@@ -18,6 +18,7 @@ from umilegs.files import write_atomically
 from umilegs.wbc.controller import Memory, WholeBodyController
 from umilegs.wbc.loading import CONTROLLER_FORMAT, DEFAULT_FORCE_LIMIT_N, FORCE_OUTPUTS, OUTPUTS, Description, Provenance
 from umilegs.wbc.networks import encoded_networks
+from umilegs.wbc.reshapes import drop_reshapes
 
 
 class ControllerGraph(torch.nn.Module):
@@ -82,6 +83,7 @@ def export_controller(
     optimizer.fold_constants(program.model)
     optimizer.remove_unused_nodes(program.model)
     model = program.model_proto
+    drop_reshapes(model)
     # The exporter's notes hold stack traces, with the paths of this machine.
     for part in (
         model.graph,
