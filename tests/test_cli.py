@@ -178,7 +178,7 @@ def test_the_base_install_names_the_missing_extra():
     assert re.fullmatch(r"umilegs: `train` needs rsl_rl.*pip install.*\[train\].*\n", done.stderr)
 
 
-@pytest.mark.parametrize("what", ["physics", "training", "controller"])
+@pytest.mark.parametrize("what", ["physics", "terrain", "training", "controller"])
 @pytest.mark.needs("llvm")
 def test_bench_reports_both_sides(what, capfd):
     assert main(["bench", what, "--json", "--seconds", "1", "--robots", "32"]) == 0

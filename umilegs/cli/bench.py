@@ -68,10 +68,10 @@ def simulation(options: argparse.Namespace) -> dict[str, Any]:
     settings = recipe_settings(default_recipe(device.type))
     settings = overridden(settings, {"ppo": {"robots": options.robots or settings.ppo.robots}}, "--robots")
     require_consistent(settings)
-    if options.what == "physics":
-        comparison = benchmarks.physics(settings.ppo.robots, device, options.seconds)
-    else:
+    if options.what == "training":
         comparison = benchmarks.training(settings, device, options.seconds)
+    else:
+        comparison = benchmarks.physics(settings.ppo.robots, device, options.seconds, on_terrain=options.what == "terrain")
     return dataclasses.asdict(comparison) | {
         "robots": settings.ppo.robots,
         "device": device.type,

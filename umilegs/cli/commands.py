@@ -113,7 +113,7 @@ def add_controller_commands(commands: Any) -> None:
     add_robot(exported)
 
     bench = add_command(commands, "bench", "Measure speed beside the best peer, in one run.", timm="policy", diffusers="policy")
-    bench.add_argument("what", choices=("physics", "training", "controller", "bridge", "policy"))
+    bench.add_argument("what", choices=("physics", "terrain", "training", "controller", "bridge", "policy"))
     bench.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto")
     bench.add_argument("--robots", type=whole_number(16, 2**18), metavar="N", help="[the recipe's]")
     bench.add_argument("--seconds", type=whole_number(1, 3600), default=10, metavar="N", help="Time given to each side. [10]")

@@ -9,21 +9,25 @@ from dataclasses import dataclass
 import mujoco
 import torch
 from rsl_rl.algorithms import PPO
+from torch import Tensor
 
 from umilegs.configs.layers import overridden
 from umilegs.configs.robot import JOINTS
 from umilegs.configs.settings import Settings
+from umilegs.envs.maths.algebra import X
 from umilegs.envs.physics.compiled import CompiledPhysics
-from umilegs.envs.physics.interface import Drive, Physics, RobotState
+from umilegs.envs.physics.interface import Drive, Ground, Physics, RobotState
 from umilegs.envs.randomise import random_physique
 from umilegs.envs.robot import Robot, as_tensor
 from umilegs.envs.task import Outcome, settled
+from umilegs.envs.terrain import Terrain, random_terrain
 from umilegs.wbc.fleet import Fleet
 from umilegs.wbc.peers import WarpPhysics, has_warp, lean_mujoco
 from umilegs.wbc.ppo import ppo_arguments
 from umilegs.wbc.trainer import REWARD_SCALE, Trainer
 
 TURNS = 3
+TERRAIN_DIFFICULTY = 0.4  # Steps low enough to stand astride with no controller
 Work = Callable[[], object]
 
 
@@ -53,24 +57,29 @@ def race(ours: Work, peer: Work, per_call: int, seconds: float, unit: str, peer_
     return Comparison(unit, round(our_rate), round(peer_rate), round(our_rate / peer_rate, 2), peer_is)
 
 
-def physics(robots: int, device: torch.device, seconds: float) -> Comparison:
-    """Robots standing on four feet, each in its own pose."""
+def physics(robots: int, device: torch.device, seconds: float, on_terrain: bool = False) -> Comparison:
+    """Robots standing on four feet, each in its own pose. On terrain, each is astride the first edge of its own."""
     torch.manual_seed(0)
-    robot = Robot()
+    robot, ground, task = Robot(), Ground(has_terrain=on_terrain), Settings().task
     targets = robot.default_pose + 0.05 * torch.randn(robots, JOINTS)
     state, drive = torch.zeros(robots, RobotState.width()), torch.zeros(robots, Drive.width())
     state[:, : robot.model.nq] = as_tensor(settled(robot).qpos)
     Drive.unpack(drive).joint_targets[:] = targets[:, None]
-    physique = torch.vmap(lambda calm: random_physique(robot, Settings().task, calm).pack(), randomness="different")(
-        torch.zeros(robots)
-    )
-    compiled = CompiledPhysics(robot, device)
-    rows = [x.to(device) for x in (state, physique, drive)]
+    feet_m = robot.foot_pos_b(robot.link_poses_b(robot.default_pose))[:, 0]
+
+    def placed(calm: Tensor) -> tuple[Tensor, Tensor]:
+        terrain = random_terrain(task, calm * X, X, calm + TERRAIN_DIFFICULTY) if on_terrain else Terrain.zeros()
+        return random_physique(robot, task, calm).replace(terrain=terrain).pack(), calm + terrain.tread(feet_m)[0].amax(0)
+
+    physique, ground_m = torch.vmap(placed, randomness="different")(torch.zeros(robots))
+    state[:, 2] += ground_m
+    compiled = CompiledPhysics(robot, device, ground)
+    start, rows = (state, physique), [x.to(device) for x in (state, physique, drive)]
 
     def ours() -> None:
         rows[0] = compiled.step(*rows)
 
-    if has_warp(device):
+    if has_warp(device) and not on_terrain:
         peer, peer_rows = WarpPhysics(robot, robots, device), list(rows)
 
         def theirs() -> None:
@@ -79,11 +88,12 @@ def physics(robots: int, device: torch.device, seconds: float) -> Comparison:
         return race(ours, theirs, robots, seconds, "control steps a second", "MuJoCo Warp: feet only, Newton, 2 iterations")
     solvers = itertools.product((mujoco.mjtSolver.mjSOL_PGS, mujoco.mjtSolver.mjSOL_CG, mujoco.mjtSolver.mjSOL_NEWTON), (2, 6))
     peers = {
-        f"{solver.name.removeprefix('mjSOL_')}, {count} iterations": lean_mujoco(robot, targets, solver, count)
+        f"{solver.name.removeprefix('mjSOL_')}, {count} iterations": lean_mujoco(robot, ground, *start, targets, solver, count)
         for solver, count in solvers
     }
     fastest = max(peers, key=lambda name: calls_per_second(peers[name], seconds / 20))
-    peer_is = f"mujoco.batch on {torch.get_num_threads()} CPU threads at its fastest: feet only, {fastest}"
+    colliding = "feet and calves" if on_terrain else "feet"
+    peer_is = f"mujoco.batch on {torch.get_num_threads()} CPU threads at its fastest: {colliding} only, {fastest}"
     return race(ours, peers[fastest], robots, seconds, "control steps a second", peer_is)
 
 

@@ -1,41 +1,44 @@
 """The simulators that the benchmarks race, each set up to be as quick as it can."""
 
-import copy
 import importlib.util
 from collections.abc import Callable
 from typing import Any
 
 import mujoco
+import numpy as np
 import torch
 from mujoco.batch import Batch
 from torch import Tensor
 
 from umilegs.configs.robot import SUBSTEPS
-from umilegs.envs.physics.interface import Drive, RobotState
+from umilegs.envs.physics.interface import LEVEL, Drive, Ground, RobotState
+from umilegs.envs.physics.mujoco_batch import model_on, write_ground
 from umilegs.envs.robot import Robot
-from umilegs.envs.task import settled
 
 
-def lean_model(robot: Robot, solver: int, iterations: int) -> mujoco.MjModel:
-    """Only the feet collide, and all that costs time without being needed is off, joint friction included."""
-    model = copy.copy(robot.model)
-    model.geom_contype[:] = model.geom_conaffinity[:] = 0
-    model.geom("floor").conaffinity = 1
-    for foot in robot.config.feet:
-        model.geom(foot).contype = 1
+def lean_model(robot: Robot, solver: int, iterations: int, ground: Ground = LEVEL) -> mujoco.MjModel:
+    """Only the feet collide, and on terrain the calves. All that costs time without being needed is off."""
+    model = model_on(robot, ground)
+    calves = [link + 1 for link in robot.foot_links]
+    shins = np.flatnonzero(np.isin(model.geom_bodyid, calves) & (model.geom_contype > 0))
+    model.geom_contype[:], model.geom_conaffinity[:] = 0, model.geom_bodyid == 0
+    model.geom_contype[shins if ground.has_terrain else [model.geom(foot).id for foot in robot.config.feet]] = 1
     model.body_contype[:], model.body_conaffinity[:] = 0, 0
-    model.body_contype[[link + 1 for link in robot.foot_links]] = model.body_conaffinity[0] = 1
+    model.body_contype[calves] = model.body_conaffinity[0] = 1
     model.opt.solver, model.opt.iterations, model.opt.ls_iterations = solver, iterations, 4
     model.opt.cone, model.opt.impratio = mujoco.mjtCone.mjCONE_PYRAMIDAL, 1
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
     return model
 
 
-def lean_mujoco(robot: Robot, targets: Tensor, solver: int, iterations: int) -> Callable[[], object]:
-    model = lean_model(robot, solver, iterations)
+def lean_mujoco(
+    robot: Robot, ground: Ground, state: Tensor, physique: Tensor, targets: Tensor, solver: int, iterations: int
+) -> Callable[[], object]:
+    model = lean_model(robot, solver, iterations, ground)
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_SENSOR
     batch = Batch(model, len(targets), torch.get_num_threads())
-    batch.qpos = settled(robot).qpos
+    write_ground(model, ground, physique, state[:, :3], batch.expand)
+    batch.qpos = state[:, : model.nq]
     batch.ctrl[:, robot.actuator_ids] = targets
     return lambda: batch.step(nstep=SUBSTEPS)
 
