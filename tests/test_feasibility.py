@@ -41,6 +41,12 @@ def test_it_says_whether_when_and_why(umilegs_json):
     assert page.count("<svg") == 4 and "<script" not in page and Path("takes.csv").read_bytes() == before
 
 
+def test_a_load_that_is_too_heavy_gets_the_blame(umilegs_json):
+    save([reach()])
+    light, heavy = (umilegs_json("data", "feasible", "takes.csv", "--load", kg)["results"][0] for kg in ("0.3", "6"))
+    assert light["feasible"] and heavy["cause"] == "too hard" and "6 kg held" in heavy["detail"]
+
+
 def test_a_stance_is_found_that_clears_the_scene_unless_none_does(umilegs_json):
     Path("scene.toml").write_text(
         '[[boxes]]\nname = "the bin"\ncentre = [-0.75, 0.2, 0.2]\nsize = [0.6, 0.3, 0.4]\n'
