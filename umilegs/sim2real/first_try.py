@@ -10,6 +10,7 @@ from umilegs.sim2real.replay import Replay, replay
 from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, Episode, minimum_jerk, rotation, wxyz
 
 ROBOTS, MOTOR_DELAY_S = 3, 0.02  # The delay that UMI on Legs trains with
+HEIGHT_M = 0.45  # At 0.3 m, the released cup controller sometimes brushes the head with its arm
 MAX_ERROR_CM = 6.0  # Less than the mean error of a tool that stands anywhere still
 
 
@@ -23,10 +24,10 @@ class FirstTry:
 
 
 def easy_motion() -> Episode:
-    """A circle of 10 cm radius in 4 s, 30 cm above the floor, with the tool tilted down a little."""
+    """A circle of 10 cm radius in 4 s, clear of the head, with the tool tilted down a little."""
     times_s = np.linspace(0, 4, 201)
     angle = 2 * np.pi * minimum_jerk(times_s / times_s[-1])
-    pos_w = np.c_[0.1 * (1 - np.cos(angle)), 0.1 * np.sin(angle), np.full(len(angle), 0.3)]
+    pos_w = np.c_[0.1 * (1 - np.cos(angle)), 0.1 * np.sin(angle), np.full(len(angle), HEIGHT_M)]
     return Episode(times_s, pos_w, np.tile(wxyz(Rotation.from_euler("y", 0.3) * rotation(LEVEL_TOOL_WXYZ)), (len(angle), 1)))
 
 
