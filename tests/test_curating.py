@@ -178,6 +178,12 @@ def test_what_a_format_cannot_hold_is_listed_and_the_rest_is_kept():
     assert episode.fields["force"].values == pytest.approx(rich().fields["force"].values)
 
 
+def test_a_gap_that_a_conversion_fills_is_announced():
+    recording = Recording("made up", [TAKE.frames(np.r_[:30, 60:101])])
+    assert "gaps of up to 0.62 s" in " ".join(data.write(recording, "filled.zarr"))
+    assert not data.write(recording, "kept.csv") + data.write(data.split_at_findings(recording, ["gap"]), "split.zarr")
+
+
 @pytest.mark.parametrize("name", ["it", "it.zarr", "it.pkl", "it.csv"])
 @pytest.mark.parametrize("some_have_them", [False, True])
 def test_missing_widths_stay_missing(name, some_have_them):

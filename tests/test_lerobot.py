@@ -91,6 +91,50 @@ def test_unnamed_angles_are_asked_about_and_10_hz_is_believed():
     assert_same_poses(episode, replace(TAKE, times_s=5 * TAKE.times_s))
 
 
+@pytest.mark.parametrize(
+    ("key", "names", "robot", "is_asked"),
+    [
+        ("state", None, "panda", False),
+        (STATE, "state", "panda", False),
+        (STATE, None, "arm", True),
+        (STATE, "x y z roll pitch yaw gripper gripper", "franka", True),
+    ],
+)
+def test_liberos_state_gives_the_whole_width_however_it_is_named(key, names, robot, is_asked):
+    path = saved({key: (np.c_[POSES, WIDTHS_M / 2, -WIDTHS_M / 2], names), "actions": (POSES, None)}, robot=robot)
+    if is_asked:
+        with pytest.raises(UserError, match="--angles rotvec"):
+            data.read(path)
+    (episode,) = data.read(path, angles="rotvec" if is_asked else None).episodes
+    assert_is_the_take(episode)
+    assert list(episode.fields) == ["actions"]
+
+
+def test_poses_in_another_feature_are_chosen_by_name_and_the_joints_are_kept():
+    path = saved({STATE: (EULER, None), "observation.hand": (np.c_[POSES, WIDTHS_M], None)})
+    with pytest.raises(UserError, match=r"--topic: observation\.hand"):
+        data.read(path)
+    (episode,) = data.read(path, topic="hand", columns=NAMES.split()).episodes
+    assert_is_the_take(episode)
+    np.testing.assert_allclose(episode.fields[f"source.{STATE}"].values, EULER, atol=1e-6)
+
+
+@pytest.mark.parametrize("entries", ["r11 r12 r13 r21 r22 r23", "r11 r21 r31 r12 r22 r32"])
+def test_a_6d_rotation_is_read_once_its_entries_are_named(entries):
+    axes = rotation(TAKE.tool_quat_w).as_matrix()
+    six = np.column_stack([axes[:, int(row) - 1, int(column) - 1] for _, row, column in entries.split()])
+    path = saved({STATE: (np.c_[POSES[:, :3], six, WIDTHS_M], "x y z r1 r2 r3 r4 r5 r6 gripper")})
+    with pytest.raises(UserError, match="two rows or columns"):
+        data.read(path)
+    assert_is_the_take(data.read(path, columns=f"x y z {entries} width".split()).episodes[0])
+
+
+@pytest.mark.parametrize("part", ["meta/info.json", "data/chunk-000/episode_000000.parquet"])
+def test_a_part_of_a_set_leads_to_its_folder(part):
+    with pytest.raises(UserError, match=r"Pass its folder, .*/set\.$"):
+        data.read(Path(saved({STATE: (POSES, "x y z rx ry rz")}), part))
+
+
 def test_steps_in_action_are_not_taken_for_the_poses_of_a_set_of_joints():
     steps = np.diff(np.c_[POSES, WIDTHS_M], axis=0, prepend=0)
     with pytest.raises(UserError, match="which of the 6 values"):
@@ -192,7 +236,11 @@ def test_a_written_set_has_what_lerobot_trains_on_and_edits_by():
     listed = parquet.read_table("set/meta/episodes/chunk-000/file-000.parquet")
     np.testing.assert_allclose(listed[f"stats/{STATE}/q99"][1].as_py(), np.quantile(state[101:], 0.99, axis=0))
     with av.open(next(Path("set/videos").rglob("*.mp4"))) as video:
-        assert video.streams.video[0].pix_fmt == info["features"]["observation.image"]["info"]["video.pix_fmt"] == "yuv444p"
+        assert (
+            video.streams.video[0].codec_context.pix_fmt
+            == info["features"]["observation.image"]["info"]["video.pix_fmt"]
+            == "yuv444p"
+        )
         assert [packet.is_keyframe for packet in video.demux()][101]
 
 

@@ -68,6 +68,12 @@ def test_fastumis_folder_gets_its_times_from_its_log_and_its_axes_from_its_layou
     assert_same_poses(read_sound(tmp_path / "states.csv").episodes[1], TAKE)
 
 
+def test_an_hdf5_file_is_read_while_the_caller_has_it_open(tmp_path):
+    path = write_hdf5(tmp_path / "a.hdf5", {"observations/qpos": np.c_[TAKE.tool_pos_w, X_FORWARD.as_quat()]})
+    with h5py.File(path):
+        assert_same_poses(read_sound(path, Reading(rate=50)).episodes[0], TAKE)
+
+
 @pytest.mark.parametrize("roll_deg", [0, -90])
 def test_fastumis_tool_poses_have_widths(tmp_path, roll_deg):
     turn = rotation(TAKE.tool_quat_w) * Rotation.from_euler("z", roll_deg, degrees=True)

@@ -232,6 +232,8 @@ def test_kitti_poses_take_the_times_beside_them(tmp_path):
         (SAVED["decimal commas"].replace("0,020000000", "1.000,02"), "thousands"),
         (as_text(ROWS[:, :7], HEADER[:7]), "but not qx qy qz qw"),
         (CLEAN.encode("utf-16"), "UTF-8"),
+        ("[" * 200_000, "no rows of poses"),
+        ("1" * 100_000 + "x", "no rows of poses"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
 )
@@ -296,6 +298,50 @@ def test_an_untracked_row_is_dropped_and_reported(tmp_path, flaw, rate):
     recording = read(tmp_path, as_text(rows, ["x", "time", *HEADER[2:], "is_lost"]), rate=rate)
     assert_same_poses(recording.episodes[0], TAKE.frames(np.delete(np.arange(101), bad)))
     assert [f.kind for f in findings_in(recording) if f.severity == "warning"] == ["dropped rows"]
+
+
+@pytest.mark.parametrize("lost", [[0, 1], [40], [40, 41, 70], [100]])
+def test_rows_that_a_tracker_filled_with_its_origin_are_dropped(tmp_path, lost):
+    recording = read(tmp_path, as_text(changed(None, (lost, slice(1, 8)), [0, 0, 0, 0, 0, 0, 1])))
+    assert_same_poses(recording.episodes[0], TAKE.frames(np.delete(np.arange(101), lost)))
+    assert [f.kind for f in findings_in(recording) if f.severity == "warning"] == ["dropped rows"]
+
+
+def test_a_rest_at_the_origin_is_kept(tmp_path):
+    resting = through((0, 0, 0, 0, 0, 0), (0.5, 0, 0, 0, 0, 0, 0), (1, 0.3, 0.1, 0.05, 0, 0.3, 0.4))
+    assert_same_poses(read(tmp_path, as_text(table_of(resting))).episodes[0], resting)
+
+
+def test_rows_that_were_logged_twice_are_dropped_and_a_coarse_clock_is_asked_about(tmp_path):
+    assert_same_poses(read(tmp_path, as_text(ROWS.repeat(2, 0))).episodes[0], TAKE)
+    coarse = as_text(changed(None, (slice(None), 0), ROWS[:, 0].round(1)))
+    with pytest.raises(UserError, match="--rate"):
+        read(tmp_path, coarse)
+    assert_same_poses(read(tmp_path, coarse, rate=50).episodes[0], TAKE)
+
+
+def test_a_stamp_in_two_columns_beats_the_time_of_arrival(tmp_path):
+    arrivals_s = 5.3 + ROWS[:, 0] ** 2
+    rows = np.c_[arrivals_s, ROWS[:, 0] // 1, ROWS[:, 0] % 1 * 1e9, ROWS[:, 1:], np.arange(101)]
+    header = ["Time", "header.stamp.secs", "header.stamp.nsecs", *HEADER[1:], "header.seq"]
+    (episode,) = read(tmp_path, as_text(rows, header)).episodes
+    assert_same_poses(episode, TAKE)
+    assert list(episode.fields) == ["Time", "header.seq"]
+
+
+def test_the_kind_of_euler_angles_is_asked_for_and_a_rotation_vectors_unit_is_said(tmp_path):
+    text = as_text(np.c_[ROWS[:, :4], TURN.as_euler("xyz")], [*HEADER[:4], *(f"euler_{axis}_rad" for axis in "xyz")])
+    with pytest.raises(UserError, match="--angles rpy"):
+        read(tmp_path, text)
+    assert_same_poses(read(tmp_path, text, angles="rpy").episodes[0], TAKE)
+    text = as_text(np.c_[ROWS[:, :4], TURN.as_rotvec()], [*HEADER[:4], *(f"rotvec_{axis}" for axis in "xyz")])
+    assert "--angle-unit deg" in " ".join(read(tmp_path, text).notes)
+
+
+@pytest.mark.parametrize("option", [{"up": "Y"}, {"length_unit": "inch"}, {"rate": 0}, {"rate": np.nan}])
+def test_a_bad_option_is_refused_in_python_too(option):
+    with pytest.raises(UserError, match="cannot be"):
+        Reading(**option)
 
 
 def test_an_episode_that_was_never_tracked_is_left_out_and_named(tmp_path):

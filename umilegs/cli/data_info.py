@@ -9,11 +9,20 @@ from umilegs.cli.recordings import reading_of
 from umilegs.errors import printable
 from umilegs.trajectories.episode import PICTURES
 from umilegs.trajectories.findings import Finding, findings_in
+from umilegs.trajectories.formats.units import MAX_WIDTH_M
 from umilegs.trajectories.readers import read_recording
 from umilegs.trajectories.recording import Recording
 from umilegs.trajectories.summary import summary
 
 MAX_FINDINGS_PRINTED, MAX_TASKS_PRINTED = 40, 5
+
+
+def widths_in_words(span: dict[str, float] | None) -> str:
+    if span is None:
+        return "not recorded"
+    if span["max"] >= MAX_WIDTH_M:
+        return "{min:.4g} to {max:.4g}, in no known unit".format_map(span)
+    return f"{1000 * span['min']:.1f} to {1000 * span['max']:.1f} mm"
 
 
 def fact_lines(facts: dict[str, Any]) -> Iterator[str]:
@@ -23,8 +32,7 @@ def fact_lines(facts: dict[str, Any]) -> Iterator[str]:
     yield f"Path      {facts['path_length_m']:,.2f} m, within {extent}"
     yield "Speed     median {median:.2f}, 95th percentile {p95:.2f}, peak {max:.2f} m/s".format_map(facts["speed_m_s"])
     yield "Spin      median {median:.0f}, 95th percentile {p95:.0f}, peak {max:.0f} deg/s".format_map(facts["spin_deg_s"])
-    widths_m = facts["width_m"]
-    yield f"Width     {1000 * widths_m['min']:,.1f} to {1000 * widths_m['max']:,.1f} mm" if widths_m else "Width     not recorded"
+    yield f"Width     {widths_in_words(facts['width_m'])}"
     if len(facts["arms"]) > 1:
         yield f"Arms      {', '.join(facts['arms'])}"
     for name, stream in facts["pictures"].items():
@@ -33,7 +41,7 @@ def fact_lines(facts: dict[str, Any]) -> Iterator[str]:
     for label, names in (("Fields", facts["fields"]), ("Ignored", facts["ignored"])):
         if names:
             yield f"{label:10}{', '.join(names)}"
-    yield from (f"Task      {task} ({count})" for task, count in facts["tasks"].most_common(MAX_TASKS_PRINTED))
+    yield from (f"Task      {' '.join(task.split())} ({count})" for task, count in facts["tasks"].most_common(MAX_TASKS_PRINTED))
 
 
 def finding_lines(recording: Recording, findings: list[Finding], faulty: int) -> Iterator[str]:

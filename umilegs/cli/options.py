@@ -105,7 +105,7 @@ def add_reading(parser: Parser) -> None:
     add("--arm", "--data-arm", metavar="NAME", help="Of a recording with several arms, by name or number.")
     add("--camera", "--data-camera", metavar="NAME", help="Of a recording with several cameras.")
     add("--body", metavar="NAME", help="The rigid body, in Motive's CSV.")
-    add("--topic", metavar="NAME", help="The poses' topic or tf frame in a ROS bag, or their field in RLDS or HDF5.")
+    add("--topic", metavar="NAME", help="The poses' topic or tf frame in a ROS bag, or their field in LeRobot, RLDS or HDF5.")
     add("--gripper", metavar="NAME", help="The column, topic, joint or field that holds the gripper's opening.")
     add("--skip-faulty", action="store_true", help="Leave out episodes with errors, instead of stopping.")
 

@@ -112,7 +112,8 @@ def faults(episode: Episode) -> Iterator[Fault]:
     travel_m = np.linalg.norm(np.diff(episode.tool_pos_w, axis=0), axis=1)
     if (stalled := np.concatenate([[False], steps_s <= 0])).any():
         frame, where = at_first(stalled)
-        yield "time", "error", frame, f"has a time that does not increase {where}. {split_advice('time')}"
+        advice = split_advice("time") if (steps_s < 0).any() else "Its clock is too coarse, so pass the true --rate"
+        yield "time", "error", frame, f"has a time that does not increase {where}. {advice}"
     if (bad := abs(np.linalg.norm(episode.tool_quat_w, axis=1) - 1) > QUATERNION_TOLERANCE).any():
         frame, where = at_first(bad)
         yield "quaternion", "error", frame, f"has a quaternion that is not of unit length {where}. Check its columns"

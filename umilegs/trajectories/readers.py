@@ -55,7 +55,7 @@ def merged(parts: list[Recording], names: list[str]) -> Recording:
         is_turned = faces_both and part.forward == "y"
         episodes += [episode.moved(Y_AHEAD_TO_X_AHEAD) for episode in part.episodes] if is_turned else part.episodes
         sources += [f"{name}/{source}" for source in part.sources] if part.sources else [name] * len(part.episodes)
-        notes += [f"In a {part.format}, people face y. It is turned by -90 deg to face x, as the others do."] * is_turned
+        notes += [f"The {part.format} faces y, so it is turned by -90 deg to face x, as the others do."] * is_turned
     formats = " and ".join(dict.fromkeys(part.format for part in parts))
     ignored = list(dict.fromkeys(name for part in parts for name in part.ignored))
     return Recording(formats, episodes, list(dict.fromkeys(notes)), "x" if faces_both else parts[0].forward, sources, ignored)
@@ -74,7 +74,7 @@ def read_folder(folder: Path, reading: Reading) -> Recording:
         except UserError as problem:
             if not reading.skip_faulty:
                 raise UserError(f"{name}: {problem}") from None
-            notes.append(f"{name} is left out, because it {str(problem).rstrip('.')}.")
+            notes.append(f"{name} is left out: {str(problem).rstrip('.')}.")
             continue
         require_episodes(episodes := episodes + len(parts[name].episodes))
         require_frames(frames := frames + count_frames(parts[name]))

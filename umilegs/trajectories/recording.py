@@ -18,6 +18,7 @@ MAX_EPISODES = 100_000
 MAX_FIELD_VALUES = 64  # A frame. Larger arrays are read only when they are asked for
 QUATERNION_TOLERANCE = 0.02
 MAX_REPEATED_SHARE = 0.2  # Any more, and the clock is too coarse to say which rows are repeats
+MIN_LEAP_TO_ORIGIN_M = 0.1  # In one frame, which no hand does
 Forward = Literal["x", "y"]  # UMI's world is its printed tag, which people face along y
 
 
@@ -123,6 +124,17 @@ def unit_quaternions(turn_w: Floats) -> Floats:
     return np.hstack([np.cos(length / 2), turn_w * (np.sin(length / 2) / np.maximum(length, 1e-30))])
 
 
+def placeholders(pos_w: Floats) -> Floats:
+    """Flags the rows that a tracker filled with its origin, far from the rows beside them. A lone first row is a true start."""
+    if pos_w[:, 0].all():
+        return np.zeros(len(pos_w), bool)
+    at_origin = ~pos_w.any(1)
+    at_origin[0] &= at_origin[1]
+    edges = np.flatnonzero(at_origin[1:] != at_origin[:-1])
+    leaps_m = np.linalg.norm(pos_w[edges + 1] - pos_w[edges], axis=1)
+    return np.asarray(at_origin & (len(edges) > 0 and not (leaps_m < MIN_LEAP_TO_ORIGIN_M).any()))
+
+
 def tracked(times_s: Floats, pos_w: Floats, turn_w: Floats, width_m: Floats | None) -> tuple[Episode, Floats]:
     """Every row, and which of them hold no pose or width."""
     require_shapes(times_s, pos_w, turn_w, width_m)
@@ -131,16 +143,25 @@ def tracked(times_s: Floats, pos_w: Floats, turn_w: Floats, width_m: Floats | No
     lost = ~(abs(rows) < 1e30).all(1)
     if turn_w.shape[1] == 4:
         lost |= ~turn_w.any(1)
+    lost |= placeholders(pos_w)
     quat_w = unit_quaternions(np.where(lost[:, None], 0, turn_w) if lost.any() else turn_w)
     return Episode(times_s, pos_w, quat_w, width_m), lost
+
+
+def repeats(episode: Episode, lost: Floats) -> Floats:
+    """Flags the rows that repeat a time. If very many have a pose of their own, the clock is coarse, and those are no repeats."""
+    rows, repeated = np.flatnonzero(~lost), np.zeros_like(lost)
+    same_time = np.diff(episode.times_s[rows]) == 0
+    has_moved = same_time & np.diff(episode.tool_pos_w[rows], axis=0).any(1)
+    is_coarse = has_moved.sum() > max(1, MAX_REPEATED_SHARE * len(rows))
+    repeated[rows[1:]] = same_time & (not is_coarse)
+    return repeated
 
 
 def without_flawed_rows(episode: Episode, lost: Floats) -> Episode:
     if not lost.any() and (episode.times_s[1:] != episode.times_s[:-1]).all():
         return episode
-    times_s, repeated = episode.times_s[~lost], np.zeros_like(lost)
-    repeated[np.flatnonzero(~lost)[1:]] = times_s[1:] == times_s[:-1]
-    repeated &= repeated.sum() <= max(1, MAX_REPEATED_SHARE * len(times_s))
+    repeated = repeats(episode, lost)
     kept = ~(lost | repeated)
     if kept.all():
         return episode
@@ -167,7 +188,7 @@ def as_episode(
 ) -> Episode:
     """`turn_w` holds rotation vectors, or wxyz quaternions. `others` are Episode's, with an entry for every row.
 
-    Rows that are `lost`, are not finite, have a zero quaternion or repeat a time are dropped, and reported as flaws.
+    Rows that are `lost`, are not finite, have a zero quaternion, leap to the origin or repeat a time are dropped, as flaws.
     Widths that are all NaN are missing. Refuses what could not even be reported on.
     """
     episode, untracked = tracked(times_s, pos_w, turn_w, width_m)

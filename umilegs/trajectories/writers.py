@@ -16,7 +16,7 @@ from umilegs.errors import UserError
 from umilegs.files import whole_or_not_at_all
 from umilegs.trajectories.curating import drop, trim
 from umilegs.trajectories.episode import PICTURES, Episode, Images
-from umilegs.trajectories.findings import faults
+from umilegs.trajectories.findings import faults, gaps
 from umilegs.trajectories.formats.pickles import UMI_ON_LEGS_HZ
 from umilegs.trajectories.poses import tool_heading_of
 from umilegs.trajectories.recording import Recording, blaming, require_frames, typical_rate_hz
@@ -129,6 +129,17 @@ def action_set_aside(episodes: list[Episode], reason: str) -> tuple[list[Episode
     return renamed, [f"The source's `action` is kept as `{aside}`, since {reason}."]
 
 
+def gap_notes(episodes: list[Episode]) -> list[str]:
+    """For episodes that are about to be resampled."""
+    steps_s = (np.diff(episode.times_s) for episode in episodes)
+    if not (longest_s := [own.max() for own in steps_s if gaps(own).any()]):
+        return []
+    return [
+        f"{len(longest_s):,} episode(s) have gaps of up to {max(longest_s):.2f} s. They are filled with poses that were never "
+        "recorded, and no longer show. To keep only what was, use `umilegs data split --finding gap` instead."
+    ]
+
+
 def counting_pictures(episodes: list[Episode], on_progress: OnProgress) -> list[Episode]:
     total, count = sum(len(images) for episode in episodes for images in episode.all_images.values()), itertools.count(1)
 
@@ -164,6 +175,7 @@ def write_recording(
         require_frames(int(rate_hz * sum(episode.duration_s for episode in episodes)))
     keeps_times = to == "csv" and not edits.rate_hz
     uneven = [] if keeps_times else [number for number, episode in enumerate(episodes) if not is_even(episode, rate_hz)]
+    notes += gap_notes([episodes[number] for number in uneven])
     for number in uneven:
         episodes[number] = episodes[number].resampled(rate_hz)
     if uneven:

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -49,8 +49,8 @@ ROLES = {
     "r": rf"{OWNER}r([wxyz])",
     "v": rf"{OWNER}(?:rotvec|(?:rot)?axisangle)([xyz])",
     "m": r"r([1-3][1-3])",
-    "rot": rf"{OWNER}(?:rot|rotation)([wxyz])",
-    "euler ": rf"{OWNER}(roll|pitch|yaw)",
+    "rot": rf"{OWNER}(?:rot|rotation|(?:rot)?euler(?:angles?)?)([wxyz])",
+    "euler ": rf"{OWNER}(roll|pitch|yaw)(?:pos)?",
     "width": rf"{OWNER}(?:width|gripper|opening|gripperpos(?:ition)?)",
     "episode": r"(?:episode|ep|demo|take|trial|trajectory|traj)(?:index|idx|id|number|no)?",
     "task": r"(?:task|instruction|languageinstruction|taskdescription)",
@@ -61,13 +61,15 @@ ROLES = {
 }
 TEXT_ROLES = ("episode", "task", "success", "lost", "tracked", "body")
 MATRIX = [f"m{row}{col}" for row in "123" for col in "123"]
-TURNS = [["qw", "qx", "qy", "qz"], MATRIX, ["euler roll", "euler pitch", "euler yaw"]]
+TWO_ROWS, TWO_COLUMNS = MATRIX[:6], MATRIX[0::3] + MATRIX[1::3]  # The two kinds of 6D rotation
+TURNS = [["qw", "qx", "qy", "qz"], MATRIX, TWO_ROWS, TWO_COLUMNS, ["euler roll", "euler pitch", "euler yaw"]]
 TURNS += [[prefix + axis for axis in "xyz"] for prefix in ("v", "r", "rot")]
 ARM_WORD = re.compile(r"(?<![a-z])(left|right|(?:robot|arm|gripper|hand)\d)(?![a-z\d])", re.IGNORECASE)
 OWNED_POSE = re.compile(
-    r"(.+?)[\W_]+((?:pos|position|translation|orientation|rot|rotation|quat|quaternion)[\W_]*[wxyz]\b.*)", re.I
+    r"(.*?[^\W_])[\W_]++((?:pos|position|translation|orientation|rot|rotation|quat|quaternion)[\W_]*[wxyz]\b.*)", re.I
 )
 NOT_A_POSE = re.compile("action|target|command|cmd|desired|goal|delta|(?<![a-z])vel", re.IGNORECASE)
+TURNS_IN_WORDS = "qx qy qz qw, rx ry rz, roll pitch yaw, or two rows or columns of a matrix, such as r11 r12 r13 r21 r22 r23"
 EXAMPLE, MAX_NAMES_SHOWN = "--columns time x y z qx qy qz qw", 40
 
 
@@ -103,8 +105,17 @@ def as_option(columns: list[Column], skipped: set[int]) -> str:
     return f"--columns {shlex.join(names)}" if is_clear and len(names) <= MAX_NAMES_SHOWN else EXAMPLE
 
 
+def with_one_clock(columns: list[Column]) -> list[Column]:
+    """Nanoseconds belong to the seconds just before them. Any other time, such as that of arrival, is then only a field."""
+    pairs = (index for index, pair in enumerate(pairwise(this.role for this in columns)) if pair == ("time", "nanoseconds"))
+    if (seconds := next(pairs, None)) is None:
+        return columns
+    return [replace(this, role=None) if this.role == "time" and index != seconds else this for index, this in enumerate(columns)]
+
+
 def by_role(columns: list[Column], reading: Reading) -> dict[str, int]:
     """Each role's column. The rotation's roles end up as one of TURNS."""
+    columns = with_one_clock(columns)
     found: dict[str, int] = {}
     clashes = [i for i, this in enumerate(columns) if this.role is not None and found.setdefault(this.role, i) != i]
     if clashes:
@@ -126,7 +137,7 @@ def by_role(columns: list[Column], reading: Reading) -> dict[str, int]:
         found |= {f"q{axis}": found.pop(role) for axis, role in zip(reading.quaternion, numbered, strict=True)}
     turn = next((roles for roles in TURNS if set(roles) <= set(found)), None)
     if turn is None or not names_a_position(columns):
-        wanted = "qx qy qz qw, three angles rx ry rz, or roll pitch yaw" if names_a_position(columns) else "x y z"
+        wanted = TURNS_IN_WORDS if names_a_position(columns) else "x y z"
         names = ", ".join(c.name for c in columns[:MAX_NAMES_SHOWN])
         raise UserError(f"has columns {names}, but not {wanted}. Name them, as in {EXAMPLE}")
     return {role: found[role] for role in ("time", "nanoseconds", "x", "y", "z", *turn, "width", *TEXT_ROLES) if role in found}
@@ -189,12 +200,20 @@ def scale(this: Column, given: str | None, units: dict[str, float]) -> float:
     return units[this.unit] if this.unit and not given else 1.0
 
 
+def completed_axes(stacked: Floats, roles: list[str]) -> Floats:
+    """Rotation matrices, from all their entries, or from their first two rows or columns."""
+    if roles == MATRIX:
+        return stacked.reshape(-1, 3, 3)
+    first, second = np.hsplit(stacked, 2)
+    return np.stack([first, second, np.cross(first, second)], axis=1 if roles == TWO_ROWS else 2)
+
+
 def turns(values: Mapping[str, Floats], columns: Mapping[str, Column], reading: Reading) -> tuple[Floats, list[str]]:
     """wxyz quaternions, and notes."""
-    roles = next(roles for roles in TURNS if roles[0] in values)
+    roles = next(roles for roles in TURNS if values.keys() >= set(roles))
     stacked = np.column_stack([values[role] for role in roles])
     if len(roles) != 3:
-        return stacked if len(roles) == 4 else quaternions_of_axes(stacked.reshape(-1, 3, 3)), []
+        return stacked if len(roles) == 4 else quaternions_of_axes(completed_axes(stacked, roles)), []
     has_units = all(columns[role].unit for role in roles)
     angles = stacked * [scale(columns[role], reading.angle_unit, RADIANS) if has_units else 1.0 for role in roles]
     unit = "rad" if has_units else None

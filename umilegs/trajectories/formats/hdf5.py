@@ -30,10 +30,15 @@ QPOS = "observations/qpos"
 FASTUMI_TOOL_AXES = {7: "x-forward", 8: "z,-x"}
 
 
+def unlocked(path: Path) -> h5py.File:
+    """The usual driver would refuse a file that the caller has open with locking on."""
+    return h5py.File(path, "r", driver="stdio", locking=False)
+
+
 @functools.lru_cache(2)
 def opened(path: Path, modified_ns: int) -> h5py.File:
     """Kept open between pictures, for as long as the file is unchanged."""
-    return h5py.File(path, "r", locking=False)
+    return unlocked(path)
 
 
 def tables_in(file: h5py.File) -> dict[str, h5py.Dataset]:
@@ -176,7 +181,7 @@ def read_file(path: Path, file: h5py.File, reading: Reading) -> Recording:
 
 def read(path: Path, reading: Reading) -> Recording:
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with unlocked(path) as file:
             return read_file(path, file, reading)
     except OSError, RuntimeError:
         raise UserError("is cut short, or is not an HDF5 file. Copy it again") from None

@@ -17,7 +17,17 @@ from umilegs.trajectories.axes import in_usual_axes
 from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, Field, Floats
 from umilegs.trajectories.formats.columns import episode_of_arms
 from umilegs.trajectories.formats.lerobot_cameras import Cameras
-from umilegs.trajectories.formats.lerobot_state import STATE, UMI_STATE, WIDTH, State, is_bare, names_in, state_in
+from umilegs.trajectories.formats.lerobot_state import (
+    LIBERO_STATE,
+    STATE,
+    UMI_STATE,
+    WIDTH,
+    State,
+    ends_in_two_fingers,
+    is_bare,
+    names_in,
+    state_in,
+)
 from umilegs.trajectories.formats.lerobot_table import FrameTable, own_entry
 from umilegs.trajectories.labels import Frames, Label
 from umilegs.trajectories.recording import (
@@ -31,13 +41,14 @@ from umilegs.trajectories.recording import (
     task_labels,
 )
 from umilegs.trajectories.storing import ACTION
-from umilegs.trajectories.streams import camera_labels
+from umilegs.trajectories.streams import camera_labels, meant
 
 TAKE_ENDS, SUCCESS = ("start_pos", "end_pose"), ("next.success", "success", "is_success")
 INDICES = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 EARLY_INDICES = ("episode_data_index_from", "episode_data_index_to")
 REST_OF_STATE, SUCCESS_BY_FRAME = "observation.other_state", "success_by_frame"
 NEXT_STATE = "next_state"
+OPENPI_STATE, LIBEROS_ROBOT = "state", re.compile("panda|franka|libero", re.IGNORECASE)
 SIDECAR = "meta/umilegs.json"  # umilegs 0.1 wrote it. LeRobot's tools drop it, or leave it stale
 MISLABELLED_HZ = 10
 ANGLES_ADVICE = "Pass --angles rotvec for a rotation vector, or --angles rpy with --angle-unit rad or deg for roll, pitch and yaw"
@@ -175,15 +186,41 @@ class DataSet:
         self.success = next((self.arrays.pop(name).reshape(self.table.rows, -1) for name in SUCCESS if name in self.arrays), None)
         ends = [key for key, values in self.arrays.items() if key.endswith(TAKE_ENDS) and values.shape[1:] == (6,)]
         self.take_ends = {key: self.arrays.pop(key) for key in ends}
-        self.state = self._state(reading)
+        self._choose_state(reading.topic)
+        self.state = self._state(self._with_known_columns(reading))
         self.fields = self._fields()
         self.slowness = self._slowness(reading)
 
-    def _state(self, reading: Reading) -> State:
-        if self.is_umi and not (self.is_from_umis_zarr or reading.columns) and is_bare(self.arrays, self.features):
-            if reading.angles is None:  # The order is UMI's, but converters differ in this
+    def _choose_state(self, topic: str | None) -> None:
+        """The chosen feature takes the state's place, and the set's own state is kept beside it."""
+        key = meant(topic, list(self.arrays), "--topic") if topic else STATE if STATE in self.arrays else OPENPI_STATE
+        if key == STATE or key not in self.arrays:
+            return
+        self.features = dict(self.features)
+        for old, new in ((STATE, f"source.{STATE}"), (key, STATE)):
+            if old in self.arrays:
+                self.arrays[new], self.features[new] = self.arrays.pop(old), self.features.pop(old, {})
+        self.notes.append(f"The tool's poses are read from {key}.")
+
+    def _with_known_columns(self, reading: Reading) -> Reading:
+        """For layouts whose order is known. Converters differ in the kind of angles, and some misname LIBERO's."""
+        if reading.columns or self.is_from_umis_zarr:
+            return reading
+        if self.is_umi and is_bare(self.arrays, self.features):
+            if reading.angles is None:
                 raise UserError(f"does not name the values of {STATE}, so its kind of angles is unknown. {ANGLES_ADVICE}")
-            reading = replace(reading, columns=UMI_STATE)
+            return replace(reading, columns=UMI_STATE)
+        if not ends_in_two_fingers(self.arrays):
+            return reading
+        is_unnamed = is_bare(self.arrays, self.features, len(LIBERO_STATE))
+        if is_unnamed and reading.angles is None and LIBEROS_ROBOT.search(str(self.info.get("robot_type"))):
+            self.notes.append("The state is read as LIBERO's, whose angles are a rotation vector. Pass --angles if not.")
+            reading = replace(reading, angles="rotvec")
+        if reading.angles is None and (is_unnamed or "roll" in names_in(self.features.get(STATE, {}))):
+            raise UserError(f"has a state like LIBERO's, which has a rotation vector whatever its names say. {ANGLES_ADVICE}")
+        return replace(reading, columns=LIBERO_STATE) if is_unnamed else reading
+
+    def _state(self, reading: Reading) -> State:
         is_umis = bool(self.label or self.sidecar or self.is_from_umis_zarr)
         state = state_in(self.arrays, self.features, reading, list(self.label.arms) if self.label else None, is_umis)
         self.notes += dict.fromkeys(state.notes)

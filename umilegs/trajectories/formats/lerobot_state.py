@@ -26,6 +26,7 @@ NOT_THE_TOOLS_POSE = re.compile("vel|force|wrench|acc|base|object")
 MAX_STEP_M = 0.05  # An action that never gets further from zero holds steps, and not places
 BRIDGE_STATE = ["x", "y", "z", "roll", "pitch", "yaw", "pad", "gripper"]
 BRIDGE_TOOL_AXES = "-z,-x"  # With no roll, pitch or yaw, its gripper points down
+LIBERO_STATE, MAX_FINGER_TRAVEL_M = [*UMI_STATE, "width"], 0.05
 GRABETTE_STATE = ["x", "y", "z", "ax", "ay", "az", "proximal", "distal"]
 ROTATION_VECTOR = re.compile(r"ee\.w([xyz])|axis_?angle_?([123])")  # LeRobot's own end effectors, and LIBERO
 # What a feature's key says of its values, where they have no names.
@@ -67,11 +68,19 @@ def names_in(feature: dict[str, Any]) -> list[str]:
     return [str(name) for name in np.ravel(names)]
 
 
-def is_bare(arrays: dict[str, NDArray[Any]], features: dict[str, Any]) -> bool:
-    """Whether the state has as many values as UMI's, with names that say nothing."""
+def is_bare(arrays: dict[str, NDArray[Any]], features: dict[str, Any], count: int = len(UMI_STATE)) -> bool:
+    """Whether the state has that many values, with names that say nothing."""
     names = names_in(features.get(STATE, {}))
     is_unnamed = all(re.fullmatch(r"(motor|state|observation.state)?_?\d*", name) for name in names)
-    return STATE in arrays and arrays[STATE][:1].size == len(UMI_STATE) and is_unnamed
+    return STATE in arrays and arrays[STATE][:1].size == count and is_unnamed
+
+
+def ends_in_two_fingers(arrays: dict[str, NDArray[Any]]) -> bool:
+    """As LIBERO's state does, where each is the other's mirror image."""
+    if STATE not in arrays or arrays[STATE].shape[1:] != (len(LIBERO_STATE),):
+        return False
+    first, second = arrays[STATE][:, -2:].T
+    return bool(0 < first.max() < MAX_FINGER_TRAVEL_M and np.median(abs(first + second)) < 0.1 * first.max())
 
 
 def values_of(key: str, count: int, names: list[str]) -> list[Value]:
@@ -201,7 +210,7 @@ class StateReader:
             pose = [value._replace(name=name) for value, name in zip(pose, UMI_STATE[:6], strict=False)]
         pose = [spelled(value) for value in pose if value not in fingers and column(value.name).role != "width"]
         columns = [column(value.name) for value in pose]
-        reading = self.reading_for(names, any(own.role == "rx" for own in columns))
+        reading = self.reading_for(names, {own.role for own in columns} & {"rx", "rw", "qw"} == {"rx"})
         places = {role: place for role, place in by_role(columns, reading).items() if role not in ("time", *TEXT_ROLES)}
         numbers = {role: self.numbers(pose[place]) for role, place in places.items()}
         named = {role: columns[place] for role, place in places.items()}
@@ -236,12 +245,15 @@ def state_in(
         values += values_of(key, count, names)
     if not (arms := by_arm(values, own_arms or [])):
         if main is None:
-            raise UserError(f"has neither {STATE} nor {ACTION}. Check that the whole data set was downloaded")
+            raise UserError(f"has neither {STATE} nor {ACTION}. Pass the poses' feature as --topic: {', '.join(arrays)}")
         count = arrays[main][:1].size
         example = " ".join([*UMI_STATE, *["_"] * count][:count])
+        others = [key for key in observed if arrays[key][:1].size >= len(UMI_STATE) - 1]
         raise UserError(
             f"does not say which of the {count} values of {main} are the tool's pose, or which kind of angles they are. "
             f"If they hold one, name each, as in --columns {example}, and pass --angles rotvec or --angles rpy"
+            + f". If another feature holds it, pass that as --topic: {', '.join(others[:MAX_LISTED])}"
+            * bool(others)
         )
     reader = StateReader(arrays, reading, is_umis)
     for arm, own in arms.items():

@@ -36,6 +36,7 @@ FIRST_BYTES = {
 }
 IPHUMI_NAME = re.compile(r"(.*_)?(right|left|head)\.json")
 SIDES = ("right", "left", "head")
+MAX_PART_DEPTH = 4  # As in a LeRobot set's videos/chunk-000/CAMERA/episode_000000.mp4
 MAX_DEPTH, SNIFFED_BYTES, MAX_SNIFFED_RECORDS = 32, 4096, 100
 
 
@@ -102,6 +103,11 @@ def folder_format(folder: Path) -> str | None:
     return "umi_session" if is_session else None
 
 
+def require_no_part_of_a_set(path: Path) -> None:
+    if whole := next(filter(folder_format, path.absolute().parents[:MAX_PART_DEPTH]), None):
+        raise UserError(f"is only a part of a recording. Pass its folder, {whole}")
+
+
 def format_of(path: Path) -> str | None:
     """The module that reads it, or None for a folder of recordings."""
     if path.is_dir():
@@ -110,6 +116,8 @@ def format_of(path: Path) -> str | None:
     start = start_of(path)
     if ".tfrecord" in path.name:
         return "rlds"
+    if path.suffix in (".parquet", ".arrow", ".mp4") or path.name == "info.json":
+        require_no_part_of_a_set(path)
     if is_iphumis(path):
         return "iphumi"
     if path.name in ("metadata", "metadata.json", "labels.json"):

@@ -1,7 +1,7 @@
 """Episodes from a table of text whose columns have roles. Columns without one are kept as fields."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -14,12 +14,13 @@ from umilegs.errors import UserError
 from umilegs.trajectories.episode import Field, Floats
 from umilegs.trajectories.formats.columns import TEXT_ROLES, Column, chosen_body, episode_of_arms, roles_by_arm, scale, tracks
 from umilegs.trajectories.formats.table import MISSING, Kind, Table, count_numbers
-from umilegs.trajectories.recording import Recording, Track, blaming, require_episodes, task_labels
+from umilegs.trajectories.recording import Recording, blaming, require_episodes, task_labels
 from umilegs.trajectories.streams import meant
 
 ANSWERS = dict.fromkeys(("1", "true", "yes", "y", "t", "success"), True)
 ANSWERS |= dict.fromkeys(("0", "false", "no", "n", "f", "failure", "fail", "failed"), False)
 UNIX_TIMES_S, STEPS_S = (1e9, 4e9), (2e-4, 1.0)  # From 2001 to 2096, at rates that recordings have
+RADIANS_NOTE = "Rotation vectors are read as radians, unless they are too long for that. Pass --angle-unit deg if not."
 GUARDED_TEXT = re.compile("^'(?=[=+@'\t\r-])")  # The apostrophe that keeps a spreadsheet from running it
 
 
@@ -94,9 +95,11 @@ def times_of(values: dict[int, np.ndarray], columns: list[Column], roles: dict[s
 def fields_of(values: dict[int, np.ndarray], columns: list[Column]) -> dict[str, Field]:
     """Numbers under force.x and force.y make one field, force."""
     groups: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    sizes = Counter(columns[index].name.rpartition(".")[0] for index, own in values.items() if own.dtype != object)
     for index, own in values.items():
         name = columns[index].name
-        group, _, part = name.rpartition(".") if "." in name.strip(".") and own.dtype != object else (name, "", "")
+        is_part = "." in name.strip(".") and own.dtype != object and sizes[name.rpartition(".")[0]] > 1
+        group, _, part = name.rpartition(".") if is_part else (name, "", "")
         is_taken = group in groups and (not part or part in groups[group] or "" in groups[group])
         groups[f"{name} (column {index + 1})" if is_taken else group]["" if is_taken else part] = own
     fields = {}
@@ -137,10 +140,6 @@ def kinds_of(table: Table, columns: list[Column], roles: dict[int, str], reading
     return [kind(index) for index in range(len(columns))]
 
 
-def sliced(track: Track, rows: Any) -> Track:
-    return Track(track.pos_w[rows], track.turn_w[rows], None if track.width_m is None else track.width_m[rows])
-
-
 def labels_of(texts: dict[str, np.ndarray], fields: dict[str, Field], rows: Any) -> dict[str, Any]:
     """What `as_episode` takes beside the poses, for these rows."""
     own = {role: each[rows] for role, each in texts.items()}
@@ -163,6 +162,12 @@ def of_one_body(values: dict[int, np.ndarray], index: int, reading: Reading) -> 
     body = chosen_body(bodies, reading)
     is_own = filled_down(values[index]) == body
     return {key: own[is_own] for key, own in values.items()}, [f"the body {other}" for other in bodies if other != body]
+
+
+def has_unitless_rotation_vectors(columns: list[Column], roles: dict[str, int], reading: Reading) -> bool:
+    first = roles.get("vx", roles.get("rx", roles.get("rotx")))
+    is_rotation_vector = reading.angles in (None, "rotvec")
+    return first is not None and is_rotation_vector and not (columns[first].unit or reading.angle_unit)
 
 
 def read_rows(
@@ -193,6 +198,7 @@ def read_rows(
         raise UserError(f"has {count:,} poses, but {len(times_s):,} times in the file beside it. Pass --rate HZ")
 
     by_arm, notes = tracks(values, columns, arms, reading)
+    notes += [RADIANS_NOTE] * has_unitless_rotation_vectors(columns, roles, reading)
     texts = {role: values[roles[role]] for role in TEXT_ROLES if role in roles}
     values = {index: own for index, own in values.items() if index not in role_of}
     unnamed = {index: own for index, own in values.items() if not columns[index].name}
@@ -204,7 +210,7 @@ def read_rows(
         with blaming(called):
             labels = labels_of(texts, fields, rows)
         try:
-            episodes.append(episode_of_arms(times_s[rows], {arm: sliced(track, rows) for arm, track in by_arm.items()}, **labels))
+            episodes.append(episode_of_arms(times_s[rows], {arm: track.rows(rows) for arm, track in by_arm.items()}, **labels))
         except UserError as problem:
             problems.append(f"{called} {problem}")
     if not episodes:

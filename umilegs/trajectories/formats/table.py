@@ -27,7 +27,7 @@ BLOCK_CHARACTERS = 2**20
 SAMPLED_ROWS = 4
 DELIMITERS = "\t;|, "  # A space stands for any run of blanks. csv.Sniffer takes decimal commas for the delimiter
 FILLERS, COMMENT_MARKS = ' \t,;|"\0', ("#", "//", "%")
-NUMBER = re.compile(r"[+\u2212-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf)", re.IGNORECASE)
+NUMBER = re.compile(r"[+\u2212-]?((\d++[.,]?\d*+|[.,]\d++)(e[+-]?\d+)?|nan|inf)", re.IGNORECASE)
 MISSING = re.compile(r"|-+|n/?a|null|none|-?nan\(ind\)|#(n/a|[a-z/0]+[!?]|#+)", re.IGNORECASE)  # The last are spreadsheets'
 SWAP_MARKS = str.maketrans(",.", ".,")
 
@@ -93,7 +93,9 @@ def opened(path: Path) -> Iterator[IO[str]]:
         with path.open(encoding="utf-8-sig") as file:
             yield file
     except UnicodeDecodeError:
-        raise UserError("is not UTF-8 text. Save it as UTF-8; `umilegs data info --help` lists the other formats") from None
+        raise UserError(
+            "is neither UTF-8 text nor another format that `umilegs data info --help` lists. If it is text, save it as UTF-8"
+        ) from None
     except csv.Error as problem:
         raise UserError(f"cannot be split into cells ({problem}). Check its quotes") from None
 

@@ -94,4 +94,4 @@ def assumptions(reading: Reading, *, states_unit: bool = False, states_tool: boo
         "the tool has z ahead and y down (--tool-axes)": states_tool or reading.tool_axes,
     }
     unsaid = [assumption for assumption, is_known in assumed.items() if not is_known]
-    return [f"Assumed, since the file does not say: {'; '.join(unsaid)}."] * bool(unsaid)
+    return [f"The file does not say, so it is taken that {'; '.join(unsaid)}."] * bool(unsaid)
