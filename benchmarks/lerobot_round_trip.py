@@ -1,6 +1,6 @@
 """Has LeRobot itself train on, delete from, split, merge and relabel a set that umilegs wrote, and reads the results back.
 
-LeRobot needs an environment of its own: pip install "lerobot[dataset,training]".
+LeRobot needs an environment of its own: pip install "lerobot[dataset,training]". Its options do not parse on Python 3.14.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Time and peak memory of `umilegs data info` on a large recording in each format, and of `umilegs data feasible`."""
+"""Processor time and peak memory of `umilegs data info` on a large recording in each format, and of `umilegs data feasible`."""
 
 import argparse
 import json
@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -44,15 +43,12 @@ def write(path: Path, count: int) -> None:
         add_pictures(path, count * FRAMES)
 
 
-def measure(action: str, path: Path) -> None:
-    started = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-m", "umilegs", "data", action, path, "--json"], stdout=subprocess.PIPE) as command:
+def measure(action: str, path: Path, checkout: Path) -> str:
+    arguments = [sys.executable, "-m", "umilegs", "data", action, path, "--json"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, cwd=checkout) as command:
         result = json.loads(command.stdout.read())
-        peak_mb = os.wait4(command.pid, 0)[2].ru_maxrss / 1024
-    print(
-        f"| {action} | {path.name} | {result['episodes']:,} | {time.perf_counter() - started:.1f} s | {peak_mb:,.0f} MB |",
-        flush=True,
-    )
+        used = os.wait4(command.pid, 0)[2]
+    return f"{result['episodes']:,} episodes, {used.ru_utime + used.ru_stime:.1f} s, {used.ru_maxrss / 1024:,.0f} MB"
 
 
 if __name__ == "__main__":
@@ -60,6 +56,8 @@ if __name__ == "__main__":
     parser.add_argument("--episodes", type=int, default=1500)
     parser.add_argument("--files", nargs="+", choices=FILES, default=list(FILES))
     parser.add_argument("--feasible", action="store_true")
+    parser.add_argument("--against", type=Path, nargs="+", default=[], help="Other checkouts, to run on the same files.")
+    parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for name in options.files:
@@ -67,4 +65,6 @@ if __name__ == "__main__":
             writer = multiprocessing.Process(target=write, args=(Path(folder, name), options.episodes))
             writer.start()
             writer.join()
-            measure("feasible" if options.feasible else "info", Path(folder, name))
+            for checkout in [Path(__file__).resolve().parents[1], *options.against] * options.repeats:
+                figures = measure("feasible" if options.feasible else "info", Path(folder, name), checkout)
+                print(f"{name} by {checkout.name}: {figures}", flush=True)

@@ -43,6 +43,7 @@ def changed(rows, columns, values):
 
 SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
+    "in a code fence": f"```csv\n{CLEAN}```\n",
     "spaces": CLEAN.replace(",", "   "),
     "padded": CLEAN.replace(",", " , "),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
