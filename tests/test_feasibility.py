@@ -96,6 +96,12 @@ def test_a_bad_scene_is_refused(name, text, message):
         read_scene(Path(name))
 
 
+def test_a_deeply_nested_scene_is_refused_without_a_traceback(umilegs_json):
+    Path("take.csv").write_text(as_text(table_of(reach())))
+    Path("s.toml").write_text("boxes = " + "[" * 5000)
+    assert "nested too deeply" in umilegs_json("data", "feasible", "take.csv", "--scene", "s.toml", status=2)["error"]
+
+
 def test_hitting_the_body_or_giving_way_to_it_is_a_self_collision(robot):
     """The bundled controller steps out of the way of any slow motion, so these trials are made up."""
     ticks, standing = np.zeros((50, 6)), np.tile([0, 0, 0.3, 1, 0, 0, 0, *robot.default_pose], (50, 1))

@@ -59,6 +59,15 @@ def test_a_lost_chunk_is_an_error_in_its_own_episode(umilegs_json, chunk, kind):
     assert umilegs_json("data", "convert", "it.zarr", "out", "--skip-faulty")["frames"] == 40
 
 
+def test_an_array_that_lost_its_description_is_not_passed_over():
+    Path(saved(arm() | {"data/camera0_rgb": PICTURES}), "data/camera0_rgb/.zarray").unlink()
+    assert problems(zipped())[0] == (0, "pictures", "error", 0)
+    Path("it.zarr/data/robot0_gripper_width/.zarray").unlink()
+    for path in ("it.zarr", zipped()):
+        with pytest.raises(UserError, match="chunks of robot0_gripper_width, but not their"):
+            data.read(path)
+
+
 def test_a_shut_gripper_that_zarr_left_out_is_only_a_warning():
     widths_m = (abs(np.arange(101) - 55) - 6).clip(0) / 1000
     saved(arm(widths_m=widths_m))

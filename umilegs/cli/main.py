@@ -29,6 +29,8 @@ def run(arguments: Sequence[str]) -> tuple[Any, int]:
         extra = options.other_extras.get(str(missing.name).partition(".")[0], options.extra)
         install = f"pip install '.[{extra}]' in a clone of umilegs"
         raise UserError(f"`{options.command}` needs {missing.name}, which is in the extra `{extra}`. Run: {install}.") from None
+    except RecursionError:
+        raise UserError("one of the files is nested too deeply to be read. Check the paths.") from None
     except OSError as error:
         raise UserError(f"{error}. Check the path, its permissions and the free space.") from None
     return result, FAILED if options.exits_by_verdict and not result["passed"] else 0

@@ -94,7 +94,7 @@ class Archive:
         return self._searches[part]
 
     def named(self, file_name: str) -> list[str]:
-        return [name for name in self._search(file_name) if name.endswith(f"/{file_name}")]
+        return [name for name in self._search(f"/{file_name}") if name.endswith(f"/{file_name}")]
 
     def numbers_after(self, start: str) -> NDArray[np.int64]:
         found = re.compile(re.escape(start.encode()) + rb"(\d{1,18})").finditer(self.content, *self.directory)
@@ -102,7 +102,7 @@ class Archive:
 
     def read(self, name: str) -> bytes | None:
         folder, slash, file_name = name.rpartition("/")
-        part = file_name if file_name in self._searches else folder + slash or name
+        part = slash + file_name if slash + file_name in self._searches else folder + slash or name
         if (at := self._search(part).get(name)) is None:
             return None
         try:

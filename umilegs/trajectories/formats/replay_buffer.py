@@ -17,7 +17,7 @@ from umilegs.trajectories.episode import PICTURES, Episode, Field, Flaw, Floats,
 from umilegs.trajectories.formats.archive import Archive, Folder, members
 from umilegs.trajectories.formats.columns import episode_of_arms
 from umilegs.trajectories.formats.units import quaternions_of
-from umilegs.trajectories.formats.zarr_array import Array, array_names
+from umilegs.trajectories.formats.zarr_array import Array, array_names, names_with_chunks
 from umilegs.trajectories.labels import Label
 from umilegs.trajectories.picture_arrays import holds_colour_pictures, rgb_reader
 from umilegs.trajectories.recording import (
@@ -143,8 +143,10 @@ class Buffer:
 
 def opened(store: Folder | Archive, group: str) -> tuple[dict[str, Array], dict[str, UserError]]:
     """The arrays that can be read, and what is wrong with each of the others."""
-    arrays, refused = {}, {}
-    for name in array_names(store, group):
+    arrays, names = {}, array_names(store, group)
+    undescribed = sorted(names_with_chunks(store, group) - set(names))
+    refused = {name: UserError(f"has chunks of {name}, but not their .zarray. Copy it again") for name in undescribed}
+    for name in names:
         try:
             arrays[name] = Array(store, f"{group}/{name}")
         except UserError as problem:

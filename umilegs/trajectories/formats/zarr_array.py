@@ -22,6 +22,7 @@ JPEG_XL, TEXT = "imagecodecs_jpegxl", "vlen-utf8"
 PICTURE_CODECS, BYTE_CODECS, DEFLATE_CODECS = (JPEG_XL, "imagecodecs_jpeg2k"), ("blosc", "zstd", "lz4"), ("zlib", "gzip")
 MAX_CHUNKS_READ_AT_ONCE, MAX_TEXT_BYTES = 2_000_000, 2**24
 DESCRIPTIONS = (".zarray", "zarr.json")
+FIRST_CHUNKS = ("0.0", "0.0.0", "0.0.0.0")
 
 
 class Layout(NamedTuple):
@@ -54,6 +55,12 @@ def array_names(store: Folder | Archive, group: str) -> list[str]:
     paths = [path for description in DESCRIPTIONS for path in store.named(description) if path.startswith(f"{group}/")]
     arrays = [path for path in paths if path.endswith(".zarray") or b'"data_type"' in (store.read(path) or b"")]
     return sorted(path.removeprefix(f"{group}/").rpartition("/")[0] for path in arrays)
+
+
+def names_with_chunks(store: Folder | Archive, group: str) -> set[str]:
+    """Of the arrays whose first chunk is there, whether or not their description is."""
+    paths = (path for chunk in FIRST_CHUNKS for path in store.named(chunk) if path.startswith(f"{group}/"))
+    return {path.removeprefix(f"{group}/").rpartition("/")[0] for path in paths}
 
 
 def decompressed(content: bytes, codec: str, size: int) -> Any:
