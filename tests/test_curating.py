@@ -117,6 +117,12 @@ def test_copies_are_found_through_rounding_and_near_misses_are_not():
     assert originals([nudged, TAKE, turned, rounded, TAKE.frames(np.s_[1:]), TAKE]) == [0, 1, 2, 1, 4, 1]
 
 
+def test_a_copy_at_another_rate_is_found_and_a_similar_take_is_not():
+    through_a_pickle = data.read(saved([TAKE], "it.pkl")).episodes[0]
+    similar, shorter = TAKE.moved(None, (0, 0.01, 0)).resampled(30), TAKE.frames(np.s_[:90])
+    assert originals([similar, TAKE, through_a_pickle, shorter, TAKE.resampled(10), through_a_pickle]) == [0, 1, 1, 3, 1, 1]
+
+
 def test_a_frozen_pose_is_a_finding():
     frozen = replace(TAKE.frames(0 * FRAMES), times_s=TAKE.times_s)
     for episode, severity in ((frozen, "warning"), (with_pictures(frozen), "error")):
