@@ -4,6 +4,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import struct
 import subprocess
 import sys
 import tempfile
@@ -11,14 +12,18 @@ import zipfile
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
 import numpy as np
+from rosbags import rosbag1
 
+from umilegs.trajectories.episode import OPEN_WIDTH_M, Episode, rotation
+from umilegs.trajectories.formats.bags import standard_types
+from umilegs.trajectories.formats.tfrecords import example_type, masked_checksum
 from umilegs.trajectories.generator import generate_episodes
 from umilegs.trajectories.recording import UMI_HZ, Recording
-from umilegs.trajectories.writers import Edits, write_recording
+from umilegs.trajectories.writers import write_recording
 
 FRAMES = 467
-FILES = {"takes.zarr": "zarr", "takes.zarr.zip": "zarr", "takes": "lerobot", "takes.pkl": "pickle", "takes.csv": None}
 
 
 def add_pictures(path: Path, frames: int) -> None:
@@ -30,17 +35,64 @@ def add_pictures(path: Path, frames: int) -> None:
             archive.writestr(f"data/camera0_rgb/{frame}.0.0.0", b"")
 
 
+def write_converted(path: Path, episodes: list[Episode]) -> None:
+    write_recording(Recording("generated", episodes), path)
+    if path.suffix == ".zip":
+        add_pictures(path, len(episodes) * FRAMES)
+
+
+def write_csv(path: Path, episodes: list[Episode]) -> None:
+    rows = np.concatenate([np.c_[np.full(FRAMES, n), e.times_s, e.tool_pos_w, e.tool_quat_w] for n, e in enumerate(episodes)])
+    np.savetxt(path, rows, ["%d"] + ["%.6f"] * 8, ",", header="episode,time,x,y,z,qw,qx,qy,qz", comments="")
+
+
+def xyzw_poses(episode: Episode) -> np.ndarray:
+    return np.c_[episode.tool_pos_w, np.roll(episode.tool_quat_w, -1, axis=1)]
+
+
+def write_fastumi(folder: Path, episodes: list[Episode]) -> None:
+    folder.mkdir()
+    for number, episode in enumerate(episodes):
+        with h5py.File(folder / f"episode_{number}.hdf5", "w") as file:
+            file.update({"observations/qpos": xyzw_poses(episode), "timestamp": episode.times_s})
+
+
+def write_bag(path: Path, episodes: list[Episode]) -> None:
+    """One after another, as PoseStamped messages with no stamp of their own."""
+    with rosbag1.Writer(path) as bag:
+        topic = bag.add_connection("/tool", "geometry_msgs/msg/PoseStamped", typestore=standard_types("ros1"))
+        for number, pose in enumerate(np.concatenate([xyzw_poses(episode) for episode in episodes])):
+            bag.write(topic, round(1e9 * number / UMI_HZ), bytes(16) + pose.tobytes())
+
+
+def write_rlds(folder: Path, episodes: list[Episode]) -> None:
+    """In Bridge's layout."""
+    folder.mkdir()
+    state = {"featuresDict": {"features": {"observation/state": {"tensor": {"shape": {"dimensions": [7]}}}}}}
+    (folder / "features.json").write_text(json.dumps({"featuresDict": {"features": {"steps": {"sequence": {"feature": state}}}}}))
+    with (folder / "bridge-train.tfrecord-00000-of-00001").open("wb") as file:
+        for episode in episodes:
+            rows = np.c_[episode.tool_pos_w, rotation(episode.tool_quat_w).as_euler("xyz"), episode.width_m / OPEN_WIDTH_M]
+            (example := example_type()()).features.feature["steps/observation/state"].float_list.value.extend(rows.ravel())
+            content = example.SerializeToString()
+            for part in (struct.pack("<Q", len(content)), content):
+                file.write(part + struct.pack("<I", masked_checksum(part)))
+
+
+FILES = {
+    **dict.fromkeys(("takes.zarr", "takes.zarr.zip", "lerobot", "takes.pkl"), write_converted),
+    "takes.csv": write_csv,
+    "fastumi": write_fastumi,
+    "takes.bag": write_bag,
+    "rlds": write_rlds,
+}
+
+
 def write(path: Path, count: int) -> None:
     distinct = [e.resampled(UMI_HZ).frames(slice(FRAMES)) for e in generate_episodes(min(count, 1500), 0, held_out=True)]
     widths_m = np.linspace(0.08, 0.02, FRAMES)
     episodes = [replace(distinct[n % len(distinct)].moved(None, (n / 1000, 0, 0)), width_m=widths_m) for n in range(count)]
-    if to := FILES[path.name]:
-        write_recording(Recording("generated", episodes), path, to, Edits())
-    else:
-        rows = np.concatenate([np.c_[np.full(FRAMES, n), e.times_s, e.tool_pos_w, e.tool_quat_w] for n, e in enumerate(episodes)])
-        np.savetxt(path, rows, ["%d"] + ["%.6f"] * 8, ",", header="episode,time,x,y,z,qw,qx,qy,qz", comments="")
-    if path.suffix == ".zip":
-        add_pictures(path, count * FRAMES)
+    FILES[path.name](path, episodes)
 
 
 def measure(action: str, path: Path, checkout: Path) -> str:
@@ -48,7 +100,7 @@ def measure(action: str, path: Path, checkout: Path) -> str:
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, cwd=checkout) as command:
         result = json.loads(command.stdout.read())
         used = os.wait4(command.pid, 0)[2]
-    return f"{result['episodes']:,} episodes, {used.ru_utime + used.ru_stime:.1f} s, {used.ru_maxrss / 1024:,.0f} MB"
+    return f"{result['episodes']:,} episode(s), {used.ru_utime + used.ru_stime:.1f} s, {used.ru_maxrss / 1024:,.0f} MB"
 
 
 if __name__ == "__main__":
