@@ -169,7 +169,7 @@ def test_in_a_mixed_folder_all_face_one_way_whatever_their_names(tmp_path, names
     (tmp_path / "left.json").write_text('{"K": [1, 0, 0]}')
     (tmp_path / "notes.txt").write_text("Recorded on Monday.\n")
     recording = read_sound(tmp_path, Reading(width_unit="mm"))
-    assert (recording.forward, recording.ignored) == ("x", ["notes.txt"])
+    assert (recording.forward, recording.ignored) == ("x", ["notes.txt", "1 file(s) named *.json"])
     for episode in recording.episodes:
         assert_same_poses(episode, TAKE)
         assert episode.width_m[0] == pytest.approx(0.05)

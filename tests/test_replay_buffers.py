@@ -68,6 +68,16 @@ def test_an_array_that_lost_its_description_is_not_passed_over():
             data.read(path)
 
 
+def test_the_advice_on_a_clocks_unit_and_an_oddly_named_width_works():
+    arrays = arm() | {"data/timestamp": 1000 * TAKE.times_s}
+    arrays["data/jaw_gap"] = arrays.pop("data/robot0_gripper_width")
+    recording = data.read(saved(arrays, ends=[101]))
+    assert "--time-unit ms" in data.findings(recording)[0].message and "--gripper: jaw_gap" in " ".join(recording.notes)
+    (episode,) = data.read("it.zarr", time_unit="ms", gripper="jaw_gap").episodes
+    assert_same_poses(episode, TAKE)
+    np.testing.assert_allclose(episode.width_m, WIDTHS_M, atol=1e-7)
+
+
 def test_a_shut_gripper_that_zarr_left_out_is_only_a_warning():
     widths_m = (abs(np.arange(101) - 55) - 6).clip(0) / 1000
     saved(arm(widths_m=widths_m))

@@ -1,3 +1,4 @@
+import pickle
 import re
 import tracemalloc
 from dataclasses import replace
@@ -279,6 +280,15 @@ def test_a_folder_is_one_recording_and_faulty_takes_can_be_left_out(tmp_path):
     with pytest.raises(UserError, match=r"episode 1 \(b.csv\) has a time.*--skip-faulty"):
         read_sound(tmp_path)
     assert len(read_sound(tmp_path, Reading(skip_faulty=True)).episodes) == 1
+
+
+def test_a_folder_lists_whatever_it_passes_over(tmp_path):
+    (tmp_path / "a.csv").write_text(as_text(np.c_[ROWS, ROWS[:, 3] / 10], [*HEADER, "finger gap"]))
+    (tmp_path / "config.pkl").write_bytes(pickle.dumps({}))
+    for name in ("a.mp4", "b.MP4", "a.csv.feasibility.npz"):
+        (tmp_path / name).touch()
+    recording = read_sound(tmp_path)
+    assert recording.ignored == ["config.pkl", "2 file(s) named *.mp4"] and "--gripper: finger gap" in " ".join(recording.notes)
 
 
 @pytest.mark.parametrize("quarter_turns", range(4))

@@ -84,7 +84,7 @@ def add_reading(parser: Parser) -> None:
     add("--angle-unit", choices=RADIANS, help="Of three angles.")
     add("--length-unit", choices=METRES, help="Of positions, and of widths too large for metres. [m]")
     add("--width-unit", choices=METRES, help="Of the gripper's widths.")
-    add("--time-unit", choices=SECONDS, help="Of a text file's time column. [s]")
+    add("--time-unit", choices=SECONDS, help="Of the times in a text file, a zarr or an HDF5 file. [s]")
     add("--up", choices=get_args(Axis), help="The axis that points up.")
     add(
         "--tool-axes",

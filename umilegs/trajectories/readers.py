@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -64,7 +65,7 @@ def merged(parts: list[Recording], names: list[str]) -> Recording:
 def read_folder(folder: Path, reading: Reading) -> Recording:
     parts: dict[str, Recording] = {}
     ignored, notes, episodes, frames = [], [], 0, 0
-    for path in recordings_under(folder):
+    for path in recordings_under(folder, other_suffixes := Counter[str]()):
         name = os.path.relpath(path, folder)
         try:
             parts[name] = read_one(path, reading)
@@ -81,6 +82,7 @@ def read_folder(folder: Path, reading: Reading) -> Recording:
     if not parts:
         raise UserError(f"holds no recordings. {notes[0] if notes else '`umilegs data info --help` lists the formats'}")
     notes += [f"{len(ignored):,} file(s) hold no poses and are left out, such as {name}." for name in ignored[:1]]
+    ignored += [f"{count:,} file(s) named *{suffix}" for suffix, count in sorted(other_suffixes.items())]
     if reading.rate and len({part.format for part in parts.values()}) > 1:
         notes.append("--rate replaces the times of every file here, even of those that have their own.")
     recording = merged(with_widths_in_metres(list(parts.values()), reading), list(parts))

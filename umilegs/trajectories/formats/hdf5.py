@@ -19,7 +19,7 @@ from umilegs.trajectories.formats.rows import seconds_per_tick
 from umilegs.trajectories.formats.states import MAX_FIELD_VALUES, MAX_PICTURE_VALUES, TASK_NAME, named_state, state_names
 from umilegs.trajectories.formats.table import Kind, require_values
 from umilegs.trajectories.formats.text import table_and_header
-from umilegs.trajectories.formats.units import MAX_WIDTH_M, assumptions, widths_of_shares
+from umilegs.trajectories.formats.units import MAX_WIDTH_M, assumptions, gripper_advice, widths_of_shares
 from umilegs.trajectories.images import decode_picture
 from umilegs.trajectories.picture_arrays import holds_colour_pictures, rgb_reader
 from umilegs.trajectories.recording import QUATERNION_TOLERANCE, Recording, blaming, require_frames, task_labels
@@ -174,6 +174,8 @@ def read_file(path: Path, file: h5py.File, reading: Reading) -> Recording:
     labels, ignored = labels_of(path, tables, dict(file.attrs), len(state), is_known, notes)
     with blaming("episode 0"):
         episode = episode_of_arms(times_s, arms, **labels | {"fields": labels["fields"] | fields})
+    if episode.width_m is None:
+        notes += gripper_advice(name for name, width in widths.items() if width == 1)
     if not is_known:
         return Recording("HDF5", [episode], notes + assumed + assumptions(reading), ignored=ignored)
     return in_usual_axes(Recording("FastUMI HDF5", [episode], notes, ignored=ignored), FASTUMI_TOOL_AXES[state.shape[1]], reading)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from umilegs.configs.reading import Reading
-from umilegs.errors import UserError
+from umilegs.errors import NotARecording, UserError
 from umilegs.files import inside
 from umilegs.trajectories.episode import Episode, Field, Flaw, Images
 from umilegs.trajectories.formats.unpickle import Array, load_pickle
@@ -122,7 +122,7 @@ def from_plan(entry: dict[str, Any], demos: Path, ignored: set[str]) -> Episode:
 def read(path: Path, reading: Reading) -> Recording:
     entries = load_pickle(path)
     if not isinstance(entries, list | tuple):
-        raise UserError(f"holds no list of episodes. {REMEDY}")
+        raise NotARecording(f"holds no list of episodes. {REMEDY}")
     if not entries:
         raise UserError(
             "the plan is empty: UMI's pipeline kept none of the demonstrations. The output of its 06_generate_dataset_plan.py "

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+from collections import Counter
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -35,6 +36,7 @@ FIRST_BYTES = {
     rb'(?s).*(Format Version"?[,;\t][ "]*1[.,]\d|[,;\t][ "]*Rigid Body"?[,;\t][ "]*Rigid Body)': "motive",
 }
 IPHUMI_NAME = re.compile(r"(.*_)?(right|left|head)\.json")
+IPHUMI_STREAM_OR_OUR_REPORT = re.compile(r"(right|left|head)_((ultrawide)?rgb\.mp4|depth\.raw)$|\.feasibility[.-]")
 SIDES = ("right", "left", "head")
 MAX_PART_DEPTH = 4  # As in a LeRobot set's videos/chunk-000/CAMERA/episode_000000.mp4
 MAX_DEPTH, SNIFFED_BYTES, MAX_SNIFFED_RECORDS = 32, 4096, 100
@@ -144,7 +146,8 @@ def by_products(paths: list[Path]) -> set[Path]:
     return archives | {path for path in paths if any(fnmatchcase(path.name, pattern) for pattern in patterns)}
 
 
-def recordings_under(folder: Path, depth: int = 0) -> list[Path]:
+def recordings_under(folder: Path, other_suffixes: Counter[str], depth: int = 0) -> list[Path]:
+    """The files that belong to none of them are counted in `other_suffixes`."""
     if depth > MAX_DEPTH:
         raise UserError(f"has folders nested over {MAX_DEPTH} deep. Pass the one that holds the recordings")
     if (folder / "dataset_plan.pkl").is_file():  # A UMI session, whose other files are what the plan was made from
@@ -153,9 +156,13 @@ def recordings_under(folder: Path, depth: int = 0) -> list[Path]:
     found = []
     for path in sorted(set(paths) - by_products(paths)):
         if path.is_dir():
-            found += [path] if folder_format(path) else [] if path.is_symlink() else recordings_under(path, depth + 1)
+            found += (
+                [path] if folder_format(path) else [] if path.is_symlink() else recordings_under(path, other_suffixes, depth + 1)
+            )
         elif is_iphumis(path):
             found.append(next(iter(iphumi_sides(path).values())))  # A demonstration is listed once, under its first phone
         elif path.suffix.lower() in SUFFIXES and path.is_file():
             found.append(path)
+        elif not IPHUMI_STREAM_OR_OUR_REPORT.search(path.name):
+            other_suffixes[path.suffix.lower()] += 1
     return list(dict.fromkeys(found))

@@ -15,8 +15,9 @@ from umilegs.configs.reading import Reading
 from umilegs.errors import UserError
 from umilegs.trajectories.episode import PICTURES, Episode, Field, Flaw, Floats, Images, Severity
 from umilegs.trajectories.formats.archive import Archive, Folder, members
-from umilegs.trajectories.formats.columns import episode_of_arms
-from umilegs.trajectories.formats.units import quaternions_of
+from umilegs.trajectories.formats.columns import column, episode_of_arms
+from umilegs.trajectories.formats.rows import seconds_per_tick
+from umilegs.trajectories.formats.units import gripper_advice, quaternions_of
 from umilegs.trajectories.formats.zarr_array import Array, array_names, names_with_chunks
 from umilegs.trajectories.labels import Label
 from umilegs.trajectories.picture_arrays import holds_colour_pictures, rgb_reader
@@ -195,11 +196,15 @@ def read(path: Path, reading: Reading) -> Recording:
     is_iphumi = arms[0].startswith("gripper_")
     rate_hz = label.rate_hz if label else IPHUMI_HZ if is_iphumi else UMI_HZ
     stamps_s = buffer.numbers("timestamp", 1)[:, 0] if "timestamp" in arrays and not label else None
+    if stamps_s is not None:
+        stamps_s = stamps_s * seconds_per_tick(stamps_s, column("timestamp"), reading)
     if not (label or reading.rate or stamps_s is not None):
         buffer.notes.append(f"A UMI zarr stores no rate, so {rate_hz} Hz is assumed. Pass --rate if it is another.")
     has_tasks = "task_names" in meta and meta["task_names"].shape == (len(ends),)
     tasks = meta.pop("task_names").whole().astype(str).tolist() if has_tasks else [None] * len(ends)
     fields, streams = buffer.other_arrays(meta)
+    if tracks[arms[0]].width_m is None:
+        buffer.notes += gripper_advice(name for name, values in fields.items() if values.size == len(values))
     for name in filter(re.compile("rgb|image").search, refused):
         buffer.lost.append((Flaw(PICTURES, "error", None, f"is in a file that {refused[name]}"), np.ones(ends[-1], bool)))
 

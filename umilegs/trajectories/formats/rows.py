@@ -14,6 +14,7 @@ from umilegs.errors import UserError
 from umilegs.trajectories.episode import Field, Floats
 from umilegs.trajectories.formats.columns import TEXT_ROLES, Column, chosen_body, episode_of_arms, roles_by_arm, scale, tracks
 from umilegs.trajectories.formats.table import MISSING, Kind, Table, count_numbers
+from umilegs.trajectories.formats.units import gripper_advice
 from umilegs.trajectories.recording import Recording, blaming, require_episodes, task_labels
 from umilegs.trajectories.streams import meant
 
@@ -204,6 +205,8 @@ def read_rows(
     unnamed = {index: own for index, own in values.items() if not columns[index].name}
     ignored += [f"column {index + 1}" for index, own in unnamed.items() if own.dtype == object or np.isfinite(own).any()]
     fields = fields_of({index: own for index, own in values.items() if index not in unnamed}, columns)
+    if "width" not in roles:
+        notes += gripper_advice(columns[index].name for index, own in values.items() if own.dtype != object)
     episodes, problems = [], []
     for rows in episode_rows(texts["episode"]) if "episode" in texts else [slice(None)]:
         called = f"episode {texts['episode'][rows][0][:40]!r}" if "episode" in texts else "episode 0"

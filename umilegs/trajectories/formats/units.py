@@ -1,5 +1,8 @@
 """Angles and gripper openings, whose kind and unit files seldom state."""
 
+import re
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -13,6 +16,7 @@ MAX_WIDTH_M, MIN_OPEN_WIDTH_M = 0.3, 0.005
 MAX_SHARE = 1.1  # An opening from 0 to 1, with some overshoot
 MAX_OVERSHOOT = 0.25  # Of the gripper's range
 WIDTH_ADVICE = "Pass --width-unit m, cm or mm, or the values of a closed and an open gripper as --gripper-range CLOSED OPEN"
+SOUNDS_LIKE_AN_OPENING, MAX_SUGGESTED = re.compile("gripper|finger|jaw|width|opening", re.IGNORECASE), 5
 OPEN_WIDTH_NOTE = f"The gripper's opening is no length, so it is scaled to {OPEN_WIDTH_M} m when open. Pass --open-width if not."
 
 
@@ -84,6 +88,12 @@ def widths_of_shares(values: Floats, reading: Reading, closed: float = 0, opened
             f"has gripper values from {span}. Pass those of a closed and an open gripper as --gripper-range CLOSED OPEN"
         )
     return shares.clip(0, 1) * (reading.open_width or OPEN_WIDTH_M), [OPEN_WIDTH_NOTE] * (not reading.open_width)
+
+
+def gripper_advice(names: Iterable[str]) -> list[str]:
+    """For a recording without widths, given the names of whatever else has one number a frame."""
+    likely = [name for name in names if SOUNDS_LIKE_AN_OPENING.search(name)][:MAX_SUGGESTED]
+    return [f"No widths are read. If one of these holds them, pass it as --gripper: {', '.join(likely)}."] * bool(likely)
 
 
 def assumptions(reading: Reading, *, states_unit: bool = False, states_tool: bool = False) -> list[str]:
