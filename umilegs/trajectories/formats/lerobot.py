@@ -115,8 +115,9 @@ def other_fields(arrays: dict[str, NDArray[Any]], features: dict[str, Any], stat
         spare = [place for place in range(values[:1].size) if (key, place) not in state.used]
         names = names if len(names) == values[:1].size else []
         if len(spare) == values[:1].size or key == ACTION:
-            own = {"name": key, "shape": values.shape[1:]} | own_entry(features, key)
-            fields[own["name"]] = Field(values.reshape(len(values), *own["shape"]), tuple(names) or None)
+            own = own_entry(features, key)
+            shape = own.get("shape", values.shape[1:])
+            fields[own.get("name", key)] = Field(values.reshape(len(values), *shape), tuple(names) or None)
         elif spare:
             rest = values.reshape(len(values), -1)[:, spare]
             fields[REST_OF_STATE if key == STATE else key] = Field(
