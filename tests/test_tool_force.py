@@ -8,6 +8,7 @@ from umilegs.errors import UserError
 from umilegs.sim2real.bench import Bench
 from umilegs.sim2real.replay import Replay, replay
 from umilegs.sim2real.sections import there_and_back
+from umilegs.trajectories.generator import generate_episode
 from umilegs.wbc.loading import BUNDLED
 
 
@@ -49,6 +50,13 @@ def test_it_presses_on_a_wall_with_about_its_limit_and_then_catches_up(limit_n):
     assert trial.failure is None
     assert 0.5 * limit_n < trial.pressing_n < limit_n + 6
     assert trial.ticks[-10:, 0].max() < 0.015
+
+
+def test_a_swing_through_the_air_is_not_taken_for_contact():
+    toss = generate_episode(np.random.default_rng(3), "toss").between(0, 6)
+    usual, unlimited = (replay(Replay(BUNDLED, toss, (0, 0), 0.016, "mocap", force_limit_n=n)) for n in (30, 1000))
+    assert usual.ticks[:, 2].max() > 1.5
+    assert usual.ticks[:, 0].max() < unlimited.ticks[:, 0].max() + 0.01
 
 
 @pytest.mark.parametrize("limit_n", [0, -5, np.nan])

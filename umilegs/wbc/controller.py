@@ -108,12 +108,12 @@ class WholeBodyController:
         joint_vel = blend(differenced, readings.joint_vel, 0.2)
         target_to_world = quat_to_matrix(readings.target_quat)
         if settings.arm_prior:
-            arm_vel = differenced[ARM]
+            arm_vel, accel_b = differenced[ARM], readings.accel + GRAVITY_W @ base.to_world
             felt = self.force_estimator.step(
                 felt, readings.joint_pos[ARM], arm_vel, arm.free_torque, arm.tool_sweeps_w, readings.elapsed_s
             )
             giving, target_pos = give_way(
-                giving, felt.force_w, readings.force_limit_n, arm_vel, tool_w[:, 3], readings.target_pos, self.preview_s
+                giving, felt.force_w, readings.force_limit_n, arm_vel, accel_b, tool_w[:, 3], readings.target_pos, self.preview_s
             )
             readings = readings.replace(target_pos=target_pos)
             arm = self.arm_prior.step(arm, base, readings, ground_m, giving.is_active)

@@ -16,8 +16,11 @@ SINGULAR_DAMPING = 5e-4
 
 GIVING_SHARE = 0.8  # Of the limit, which leaves room for the estimate's error
 DOUBT_N_S_RAD = 4.0  # A quick arm's estimate is rougher
+# It takes more to start giving way in a swing, or while hard footfalls shake the arm.
+SWING_DOUBT_N_S2_RAD2, SHAKE_DOUBT_N_S4_M2, SHAKE_SMOOTHING = 1.0, 0.4, 0.2
 GIVING_N_S_M, MAX_GIVING_M_S, MAX_CREEP_M_S = 130.0, 0.5, 0.07
-CATCHING_UP_M_S2, MAX_CATCHING_UP_M_S, FREE_SHARE = 1.0, 1.8, 0.4
+CATCHING_UP_M_S2, MAX_CATCHING_UP_M_S = 1.0, 1.8
+PRESSING_BAND_N, FREEING_SPAN_N = 4.0, 4.0  # Below the force at which it gives way
 CAUGHT_UP_M, LEAVING_M = 0.004, 0.025  # The second is for a target that has come back out
 
 
@@ -32,6 +35,7 @@ class GivingWay(Record):
     is_active: Tensor = shaped()
     anchor_w: Tensor = shaped(3)  # Stands in for the target meanwhile
     speed_m_s: Tensor = shaped()
+    shake_m2_s4: Tensor = shaped()  # The base's mean squared acceleration
 
 
 class ForceEstimator:
@@ -67,19 +71,28 @@ class ForceEstimator:
 
 
 def give_way(
-    now: GivingWay, force_w: Tensor, limit_n: Tensor, arm_vel: Tensor, tool_pos_w: Tensor, target_pos_w: Tensor, preview_s: Tensor
+    now: GivingWay,
+    force_w: Tensor,
+    limit_n: Tensor,
+    arm_vel: Tensor,
+    base_accel: Tensor,
+    tool_pos_w: Tensor,
+    target_pos_w: Tensor,
+    preview_s: Tensor,
 ) -> tuple[GivingWay, Tensor]:
     """The targets to follow instead of `target_pos_w`, which are the same unless the force has reached the limit.
 
     Then an anchor takes the tool's place. It moves with the force while that is too high, and else toward the target: at a
-    creep while the tool still presses, and ever faster once it is free. So how far the target has gone makes no difference.
+    creep while the tool still presses, and ever faster the freer it is. So how far the target has gone makes no difference.
     """
-    force_n = length(force_w)
-    sure_n = force_n - DOUBT_N_S_RAD * length(arm_vel)
-    excess_n = sure_n - GIVING_SHARE * limit_n
-    is_over, was_active = excess_n > 0, now.is_active > 0
+    force_n, arm_rad_s = length(force_w), length(arm_vel)
+    shake_m2_s4 = blend(now.shake_m2_s4, base_accel @ base_accel, SHAKE_SMOOTHING)
+    excess_n = force_n - DOUBT_N_S_RAD * arm_rad_s - GIVING_SHARE * limit_n
+    starts = excess_n > SWING_DOUBT_N_S2_RAD2 * arm_rad_s**2 + SHAKE_DOUBT_N_S4_M2 * shake_m2_s4
+    was_active = now.is_active > 0
     anchor_w = torch.where(was_active, now.anchor_w, tool_pos_w)
-    speed_m_s = torch.where(sure_n < FREE_SHARE * limit_n, now.speed_m_s + CATCHING_UP_M_S2 * TICK_S, 0.5 * now.speed_m_s)
+    freedom = ((-excess_n - PRESSING_BAND_N) / FREEING_SPAN_N).clamp(max=1.0)
+    speed_m_s = torch.where(freedom > 0, now.speed_m_s + CATCHING_UP_M_S2 * TICK_S * freedom, 0.5 * now.speed_m_s)
     speed_m_s = speed_m_s.clamp(max=MAX_CATCHING_UP_M_S)
     giving_m_s = (excess_n / GIVING_N_S_M).clamp(-MAX_CREEP_M_S, MAX_GIVING_M_S)
 
@@ -90,6 +103,6 @@ def give_way(
         anchor_w + toward_w * (ranges_m / distances_m).clamp(max=1.0) + force_w * (giving_m_s.clamp(min=0.0) * TICK_S / force_n)
     )
     slack_m = torch.where(toward_w[0] @ force_w > 0, LEAVING_M, CAUGHT_UP_M)
-    is_active = is_over | (was_active & (distances_m[0, 0] > ranges_m[0, 0] + slack_m))
+    is_active = starts | (was_active & (distances_m[0, 0] > ranges_m[0, 0] + slack_m))
     active = is_active.float()
-    return GivingWay(active, anchors_w[0], active * speed_m_s), torch.where(is_active, anchors_w, target_pos_w)
+    return GivingWay(active, anchors_w[0], active * speed_m_s, shake_m2_s4), torch.where(is_active, anchors_w, target_pos_w)
