@@ -4,6 +4,7 @@ LeRobot needs an environment of its own: pip install "lerobot[dataset,training]"
 """
 
 import argparse
+import json
 import os
 import subprocess
 import tempfile
@@ -30,12 +31,30 @@ TRAINING = """
 """
 
 
+def inputs_without_depth(folder: Path) -> list[str]:
+    """ACT takes every picture for a colour one, so a set with depth has its inputs named."""
+    features = json.loads((folder / "meta/info.json").read_text())["features"]
+    if not any(feature.get("info", {}).get("is_depth_map") for feature in features.values()):
+        return []
+    inputs = {"observation.state": {"type": "STATE", "shape": features["observation.state"]["shape"]}}
+    for key, feature in features.items():
+        if feature["dtype"] == "video":
+            inputs[key] = {"type": "VISUAL", "shape": [3, *feature["shape"][:2]]}
+    return [f"--policy.input_features={json.dumps(inputs)}"]
+
+
+def contents(episode: data.Episode) -> tuple[object, ...]:
+    return {*episode.other_arms}, {*episode.all_images, *episode.fields}, episode.success
+
+
 def compare(path: Path, expected: list[data.Episode]) -> None:
     pairs = list(zip(data.read(path).episodes, expected, strict=True))
     position_m = max(abs(ours.tool_pos_w - theirs.tool_pos_w).max() for ours, theirs in pairs)
     levels = max(np.abs(ours.images[-1].astype(int) - theirs.images[-1]).max() for ours, theirs in pairs)
+    is_whole = all(contents(ours) == contents(theirs) for ours, theirs in pairs)
     tasks = sorted({str(ours.task) for ours, _ in pairs})
     print(f"{path.name}: {len(pairs)} episode(s), within {position_m:.0e} m and {levels} level(s) of the source; tasks {tasks}")
+    print(f"{path.name}: {'every' if is_whole else 'NOT every'} arm, camera, field and success label is there")
 
 
 if __name__ == "__main__":
@@ -47,7 +66,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         data.write(source, Path(folder, "ours"))
         offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": f"{folder}/cache", "PYTHONPATH": ""}
-        for command in ([programs / "lerobot-train", *TRAINING.split()], [programs / "python", "-c", EDITS]):
+        training = [programs / "lerobot-train", *TRAINING.split(), *inputs_without_depth(Path(folder, "ours"))]
+        for command in (training, [programs / "python", "-c", EDITS]):
             subprocess.run(command, cwd=folder, env=offline, check=True)
         compare(Path(folder, "deleted"), source.episodes[1:])
         compare(Path(folder, "parts/first"), source.episodes[:1])

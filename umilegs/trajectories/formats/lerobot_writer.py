@@ -175,6 +175,9 @@ class Writer:
             key = distinct_name(as_camera, self.taken)
             self.features[key] = {"dtype": "image", "shape": (*first.shape[:2], 1), "names": axes, "info": {"is_depth_map": True}}
             self.streams[key] = self.sampled(key, name, (1, 1, 1))
+            self.recording.notes.append(
+                f"{key} is a depth map, which LeRobot's ACT cannot take. Name the other inputs in its --policy.input_features."
+            )
         else:
             key = self.key_for(name)
             self.features[key] = flat_feature(first[None])
