@@ -82,6 +82,17 @@ def test_what_is_in_the_way_is_felt_and_not_pressed(motion, edit, said):
     assert max(witness.presses_n) > 20 and witness.lasting_press_n < 50 and max(witness.tilts_deg) < 45
 
 
+def test_a_scene_may_have_moving_bodies_and_start_on_a_platform():
+    def furnish(spec):
+        spec.worldbody.add_body(pos=(0, 0, 0.2)).add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=(2, 2, 0.2))
+        (ball := spec.worldbody.add_body(name="ball", pos=(1.5, 1, 0.5))).add_freejoint()
+        ball.add_geom(size=(0.1, 0, 0), mass=2)
+
+    felt_n = []
+    result = umilegs.simulate(reach(), edit=furnish, on_tick=lambda _, data: felt_n.append(data.sensor("FL_foot").data[2]))
+    assert result.passed and result.position_cm < 1 and 20 < np.median(felt_n) < 100
+
+
 @pytest.mark.parametrize(("limit_n", "passes"), [(12, False), (30, True)])
 def test_the_force_limit_lets_a_task_push(limit_n, passes):
     def resist(model, data):

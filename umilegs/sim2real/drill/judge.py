@@ -47,9 +47,7 @@ class Judge:
     @property
     def is_low(self) -> bool:
         """Whether the base is down by its feet."""
-        data = self.robot.data
-        soles_m = [data.geom(foot).xpos[2] - self.robot.model.geom(foot).size[0] for foot in self.robot.config.feet]
-        return bool(data.qpos[2] - np.mean(soles_m) < LOW_BASE_M)
+        return bool(self.robot.data.qpos[2] - self.robot.ground_m < LOW_BASE_M)
 
     @property
     def is_at_rest(self) -> bool:

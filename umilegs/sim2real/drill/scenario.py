@@ -13,7 +13,6 @@ import numpy as np
 
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.runtime import Calibration, LocaliserSettings, RunSettings
-from umilegs.envs.robot_files import spec_of
 from umilegs.sim2real.bridge.client import Bridge
 from umilegs.sim2real.bridge.keys import read_keys, write_keys
 from umilegs.sim2real.bridge.replay_policy import ReplayPolicy
@@ -24,6 +23,7 @@ from umilegs.sim2real.runtime.operator import Press
 from umilegs.sim2real.runtime.states import State
 from umilegs.sim2real.simulation.localiser import SIMULATED_CALIBRATION
 from umilegs.sim2real.simulation.relay import Relay
+from umilegs.sim2real.simulation.scenery import edited_model
 from umilegs.sim2real.simulation.world import lock_step_loop
 from umilegs.trajectories.episode import LEVEL_TOOL_WXYZ, SCORED_FROM_S, Episode
 from umilegs.trajectories.formats.run_log import Header
@@ -52,8 +52,8 @@ class Scenario(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self.settings = RunSettings(localiser=LocaliserSettings(kind=localiser))
-        edit(spec := spec_of(controller.description.robot))
-        self.world, self.loop = lock_step_loop(controller, self.settings, seed, spec.compile(), truth=truth)
+        model = edited_model(controller.description.robot, edit)
+        self.world, self.loop = lock_step_loop(controller, self.settings, seed, model, truth=truth)
         self.robot, self.pilot, self.rng = self.world.robot, self.loop.pilot, np.random.default_rng([seed, 1])
         self.judge, self.tool_path_w = Judge(self.robot), list[np.ndarray]()
         self.world.onlookers += [self.judge.watch, lambda: self.tool_path_w.append(self.robot.tool.xpos.copy())]

@@ -200,19 +200,21 @@ class Tracker:
 
     def give_up(self, near_miss: str) -> str | None:
         """If the tool does not come to the target, or only by striking the robot, the target goes to the tool. Returns why."""
-        reason = (
-            near_miss if self._lasting("near miss", near_miss, self.now_s) >= NEAR_MISS_S else self._blockage() or self._miss()
-        )
+        is_crowded, blockage = self._lasting("near miss", near_miss, self.now_s) >= NEAR_MISS_S, self._blockage()
+        reason = near_miss if is_crowded else blockage or self._miss()
         if not reason or self.is_giving_way or self.now_s - self._gave_up_s < GIVING_UP_S:
             return None
         self._gave_up_s = self.now_s
-        self.plan.stop_at(self.now_s, self.tool.latest, may_coast=True)
+        force_w = self.tool_force_w
+        back_off_w = bool(blockage) * BACK_OFF_M * force_w / max(math.hypot(*force_w), MIN_FORCE_N)
+        self.plan.stop_at(self.now_s, self.tool.latest + np.r_[back_off_w, np.zeros(4)], may_coast=not blockage)
         return reason
 
     def _blockage(self) -> str | None:
         """A chunk with a limit of its own means to lean on something. At the operator's limit, the task has gone wrong."""
-        has_given_way = math.hypot(*self.controller.given_way_w) > GIVEN_WAY_M and self.plan.force_limit_n == self.limits.force_n
-        is_blocked = self._lasting("given way", has_given_way, self.now_s) >= GIVEN_WAY_S
+        given_way_m = math.hypot(*self.controller.given_way_w) * (self.plan.force_limit_n == self.limits.force_n)
+        is_far = given_way_m > SMALL_MISS_SHARE * self.limits.tool_error_m and math.hypot(*self.tool_force_w) > MIN_FORCE_N
+        is_blocked = self._lasting("given way", given_way_m > GIVEN_WAY_M, self.now_s) >= GIVEN_WAY_S or is_far
         return f"the tool is blocked, at the limit of {self.limits.force_n:g} N" if is_blocked else None
 
     def _miss(self) -> str | None:

@@ -25,6 +25,7 @@ STEPS_PER_TICK = round(TICK_S / STEP_S)
 GRIPPER_M_S = 0.3  # The ARX5 SDK's limit
 USUAL_GRIPPER_DELAY_S = 0.06
 REMEMBERED_S = 0.6
+BURIED_M, HIGHEST_START_M = 0.005, 5.0
 
 
 def integrated(quat: Floats, rotvec_local: Floats) -> Floats:
@@ -99,6 +100,9 @@ class SimulatedRobot:
         data.qpos[self.qpos_ids] = held.targets
         data.qvel[:] = 0
         self.rest_lowest_foot_at(ground_m)
+        while data.qpos[2] < HIGHEST_START_M and self._has_buried_foot():
+            data.qpos[2] += BURIED_M
+            mujoco.mj_forward(self.model, data)
         self._in_flight.clear()
         self._widths_in_flight.clear()
         self.motor_targets = held.targets.copy()
@@ -108,6 +112,17 @@ class SimulatedRobot:
         self.steps = -round(REMEMBERED_S / STEP_S)
         legs, arm = self.advance(-self.steps)
         return legs[-STEPS_PER_TICK:], arm[-STEPS_PER_TICK:]
+
+    def _has_buried_foot(self) -> bool:
+        """In a platform or a slope that the scene has put where the robot starts."""
+        pairs = self.data.contact.geom[self.data.contact.dist < -BURIED_M]
+        is_foot = np.isin(pairs, [self.model.geom(foot).id for foot in self.config.feet])
+        return bool((is_foot.any(1) & (self.model.body_weldid[self.model.geom_bodyid[pairs]] == 0).any(1)).any())
+
+    @property
+    def ground_m(self) -> float:
+        """The mean height of the four soles."""
+        return float(np.mean([self.data.geom(foot).xpos[2] - self.model.geom(foot).size[0] for foot in self.config.feet]))
 
     def rest_lowest_foot_at(self, height_m: float) -> None:
         model, data = self.model, self.data

@@ -1,4 +1,4 @@
-"""What a camera needs in a model: light, a floor with a pattern, and a place on the wrist."""
+"""What is added to a robot's model: a user's own scene, or a camera with its light and a floor with a pattern."""
 
 from collections import deque
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import numpy as np
 
 from umilegs.configs.robot import RobotFiles
 from umilegs.envs.robot_files import spec_of
+from umilegs.errors import UserError
 from umilegs.sim2real.drivers.camera import PERIOD_S, Camera
 from umilegs.sim2real.simulation.rendering import Eye
 from umilegs.trajectories.episode import Image
@@ -15,6 +16,22 @@ from umilegs.trajectories.episode import Image
 WRIST, WRIST_DIP_RAD, WRIST_FIELD_DEG = "wrist", 0.3, 80
 LIGHT, DARK = (0.85, 0.86, 0.88, 1), (0.15, 0.15, 0.17, 1)
 WRIST_IN_HAND = (0.04, 0, 0.085)  # The hand's x is along the fingers, and its z is up
+
+
+def edited_model(robot: RobotFiles, edit: Callable[[mujoco.MjSpec], object] | None) -> mujoco.MjModel:
+    """A body that `edit` adds gets its mass from its geoms, as MuJoCo's do by default, and the feet's sensors feel it."""
+    spec = spec_of(robot)
+    if spec.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE:
+        spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
+    for sensor in map(spec.sensor, robot.config.feet):
+        if sensor.objname == "world":
+            sensor.objtype, sensor.objname = mujoco.mjtObj.mjOBJ_UNKNOWN, ""
+    if edit:
+        edit(spec)
+    try:
+        return spec.compile()
+    except ValueError as problem:
+        raise UserError(f"the edited world does not compile: {problem}") from None
 
 
 def furnish(spec: mujoco.MjSpec, hand: mujoco.MjsBody) -> mujoco.MjSpec:

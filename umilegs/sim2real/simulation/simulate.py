@@ -11,11 +11,10 @@ import numpy as np
 
 from umilegs.configs.layers import overridden
 from umilegs.configs.runtime import RunSettings
-from umilegs.envs.robot_files import spec_of
-from umilegs.errors import UserError
 from umilegs.sim2real.runtime.session import RunResult, fly, mean_errors
 from umilegs.sim2real.runtime.sources import Playback
 from umilegs.sim2real.runtime.states import STARTED, State
+from umilegs.sim2real.simulation.scenery import edited_model
 from umilegs.sim2real.simulation.world import lock_step_loop, runtime_to_world
 from umilegs.trajectories.episode import Episode, Floats
 from umilegs.trajectories.poses import angle_between, as_row, from_row
@@ -49,13 +48,7 @@ def simulate(
     episode = recording if isinstance(recording, Episode) else read_episode(Path(recording))[0]
     settings = overridden(settings or RunSettings(), {"localiser": {"kind": localiser}}, "simulate")
     controller = controller or load_controller()
-    spec = spec_of(controller.description.robot)
-    if edit:
-        edit(spec)
-    try:
-        model = spec.compile()
-    except ValueError as problem:
-        raise UserError(f"the edited world does not compile: {problem}") from None
+    model = edited_model(controller.description.robot, edit)
     world, loop = lock_step_loop(controller, settings, seed, model)
     robot, pilot = world.robot, loop.pilot
     pilot.source = Playback(episode)

@@ -16,6 +16,7 @@ from umilegs.envs.robot_files import spec_of
 from umilegs.sim2real.drivers.arm_liveness import Liveness
 from umilegs.sim2real.drivers.camera import Camera
 from umilegs.sim2real.localisers.feed import PoseFeed
+from umilegs.sim2real.runtime.ground import EVEN_M
 from umilegs.sim2real.runtime.loop import Loop
 from umilegs.sim2real.runtime.operator import Operator, Press
 from umilegs.sim2real.runtime.pilot import Pilot
@@ -130,7 +131,9 @@ def runtime_to_world(robot: SimulatedRobot, pilot: Pilot) -> Floats:
     """From the runtime's world to MuJoCo's. It is truest just as the controller starts."""
     base_w, anchored = from_row(robot.data.qpos[:7]), pilot.tracker.base_pose_w
     turn = Rotation.from_euler("z", heading_of(base_w) - heading_of(anchored))
-    return as_matrix((base_w[:3, 3] - turn.apply(anchored[:3, 3])) * (1, 1, 0), turn)
+    shift_w = base_w[:3, 3] - turn.apply(anchored[:3, 3])
+    shift_w[2] = robot.ground_m * (abs(robot.ground_m) > EVEN_M)  # Not the bases' difference, which would hide an error
+    return as_matrix(shift_w, turn)
 
 
 @contextlib.contextmanager
