@@ -82,6 +82,13 @@ def test_what_is_in_the_way_is_felt_and_not_pressed(motion, edit, said):
     assert max(witness.presses_n) > 20 and witness.lasting_press_n < 50 and max(witness.tilts_deg) < 45
 
 
+@pytest.mark.parametrize("roof_m", [0.45, 0.55])
+def test_it_does_not_force_its_way_up_under_a_table(roof_m):
+    scenario = Scenario(umilegs.load_controller(), 0, edit=box((0, 0, roof_m + 0.05), (2, 2, 0.05)))
+    scenario.press(Press.STAND, 8, State.LYING)
+    assert scenario.pilot.state is State.LYING and "standing up" in scenario.pilot.fault and not scenario.judge.problems
+
+
 def test_a_scene_may_have_moving_bodies_and_start_on_a_platform():
     def furnish(spec):
         spec.worldbody.add_body(pos=(0, 0, 0.2)).add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=(2, 2, 0.2))

@@ -14,6 +14,7 @@ UNLOADED_N, LOADED_N = 5.0, 25.0
 ZEROING_S = 0.1
 SCALING_S = 0.5
 MIN_COUNTS_PER_N = 0.1
+AT_STOP_RAD = 0.01
 
 
 def smoothed[Value: (float, Floats)](before: Value, value: Value, elapsed_s: float, over_s: float) -> Value:
@@ -66,8 +67,10 @@ class ExternalForces:
         external = kinematics.torques(posture, accels_b) + kinematics.armature * bend[-JOINTS:] - torque
         self.on_feet_b = posture.foot_forces(external[LEGS])
         if has_arm:
-            self.on_arm_joints = smoothed(self.on_arm_joints, external[ARM], spans_s[1], TOOL_SMOOTHING_S)
-            self.on_tool_b = smoothed(self.on_tool_b, posture.tool_force(external[ARM]), spans_s[1], TOOL_SMOOTHING_S)
+            to_stop_rad = np.where(external > 0, joint_pos - kinematics.stops_rad[0], kinematics.stops_rad[1] - joint_pos)
+            on_arm = (external * (to_stop_rad > AT_STOP_RAD))[ARM]  # A folded arm rests on its own stops
+            self.on_arm_joints = smoothed(self.on_arm_joints, on_arm, spans_s[1], TOOL_SMOOTHING_S)
+            self.on_tool_b = smoothed(self.on_tool_b, posture.tool_force(on_arm), spans_s[1], TOOL_SMOOTHING_S)
         unexplained_b = kinematics.mass_kg @ accels_b - self.on_feet_b.sum(0)
         self.on_body_b = smoothed(self.on_body_b, unexplained_b, spans_s[1], BODY_SMOOTHING_S)
 

@@ -13,6 +13,7 @@ WRIST_LINK = 1 + LEG_JOINTS + 3
 METRES_PER_RADIAN = 0.3  # Weighs a turn against a shift, and a moment against a force
 WRENCH_DAMPING = 3e-4  # Bounds the force that is inferred along an arm that is nearly straight
 LEG_DAMPING, LEG_ITERATIONS = 1e-5, 5
+LAST_STEP_RAD = 0.02  # What is left after it goes as its square
 NEXT, PREVIOUS = np.array([1, 2, 0]), np.array([2, 0, 1])
 
 
@@ -63,6 +64,8 @@ class Kinematics:
         self.links = links = read_links(robot.mjcf)
         self.mass_kg = np.array([link.mass_kg for link in links])
         self.armature = np.array([link.armature for link in links[1:]])
+        self.stops_rad = np.array([link.range_rad for link in links[1:]]).T
+        """Each joint's lowest angle, and its highest."""
         self.imu_pos_b = links[0].sites["imu"][:3, 3]
         self.tool_in_hand = links[-1].sites["tool"]
         self._coms = np.array([link.com for link in links])
@@ -105,7 +108,10 @@ class Kinematics:
         joint_pos = np.array(joint_pos)
         for _ in range(LEG_ITERATIONS):
             posture = self.at(joint_pos)
-            joint_pos[LEGS] += solved(posture.foot_jacobians_t.mT, feet_b - posture.feet).ravel().clip(-0.5, 0.5)
+            step_rad = solved(posture.foot_jacobians_t.mT, feet_b - posture.feet).ravel().clip(-0.5, 0.5)
+            joint_pos[LEGS] += step_rad
+            if abs(step_rad).max() < LAST_STEP_RAD:
+                break
         return joint_pos
 
     def torques(self, posture: Posture, link_accels_b: Floats) -> Floats:

@@ -30,6 +30,7 @@ class Link:
     pose: Floats
     axis: Floats
     armature: float
+    range_rad: Floats
     mass_kg: float
     com: Floats
     colliders: list[Collider]
@@ -82,7 +83,8 @@ def read_links(mjcf: str) -> list[Link]:
         joint = next(iter(parts("joint")), {})
         axis, armature = numbers(joint, "axis", "0 0 1"), float(joint.get("armature", 0))
         sites = {site.get("name", ""): pose_of(site) for site in parts("site")}
-        links.append(Link(parent, pose_of(body.attrib), axis / np.linalg.norm(axis), armature, mass_kg, com, colliders, sites))
+        axis, range_rad = axis / np.linalg.norm(axis), numbers(joint, "range", "-inf inf")
+        links.append(Link(parent, pose_of(body.attrib), axis, armature, range_rad, mass_kg, com, colliders, sites))
         own = len(links) - 1
         for child in body.findall("body"):
             add(child, own, usual_class)

@@ -237,6 +237,7 @@ class Pilot:
         if self.state is State.LOWERING and (is_propped_up or self.poser.lean.is_hemmed_in):
             self._strand("something is in the way of lying down. Clear it, then press lie down")
         elif self.state is State.RISING and (self.guard.is_held_down(self.body) or self.poser.lean.is_hemmed_in):
+            self.command.targets = postures.mixed(self.body.joint_pos, self.command.targets)  # The legs stop pushing at once
             self.wind_down("something is in the way of standing up")
 
     def _obey(self, press: Press) -> None:

@@ -16,6 +16,7 @@ NEAR_MISS_M = 0.03  # What keeping clear may cost the tool before the robot hold
 LYING_HEIGHT_M, BELLY_DOWN_M = 0.08, 0.17  # Of the base: on the floor, and where its underside may first touch
 TOPPLING_DEG, STIFF_TOPPLING_DEG = np.array([35, 30]), np.array([24, 19])  # Pitch and roll. Stiff legs cannot step
 PROPPED_ALLOWANCE_N, UNKNOWN_LOAD_N = 10.0, 50.0
+LIFTED_M, MIN_HELD_DOWN_N = 0.15, 30.0  # By that height, the estimate has forgotten the floor
 
 
 def hot_or_flat(legs: np.void, joint_names: list[str], limits: SafetySettings) -> str | None:
@@ -72,7 +73,12 @@ class Guard:
         return body.is_fresh and body.height_m > BELLY_DOWN_M and bool(lift_n > self.limits.force_n + PROPPED_ALLOWANCE_N)
 
     def is_held_down(self, body: Proprioception) -> bool:
-        return bool(-body.forces.on_body_b @ body.up_b > self.limits.force_n + UNKNOWN_LOAD_N)
+        """Call it through a rise. What the robot weighs beyond its model is known once its belly is off the floor."""
+        lift_n = float(body.forces.on_body_b @ body.up_b)
+        if body.height_m < LIFTED_M:
+            self._lift_n = lift_n
+        allowed_n = max(self.limits.force_n, MIN_HELD_DOWN_N)
+        return lift_n < max(min(self._lift_n, 0) - allowed_n, -self.limits.force_n - UNKNOWN_LOAD_N)
 
     def would_land_on_arm(self, body: Proprioception) -> bool:
         return LYING_HEIGHT_M + self.clearance.lowest_m(body.posture, np.eye(3)[2]) < self.limits.floor_m + NEAR_MISS_M
