@@ -14,6 +14,8 @@ FOOT_FRICTION = 0.8
 STUB_N = 32.0  # Ordinary motion reaches 24
 BRUSHING_M = 0.07  # Between the shins' centre lines
 HOOKED_S = 0.6
+STRUGGLE_N, STRUGGLE_SMOOTHING_S = 45.0, 0.6
+BROADSIDE_RATIO = 1.5
 STUB_SMOOTHING_S = 0.03
 SLIP_SMOOTHING_S = 0.3
 DRIFT_SMOOTHING_S = 0.7
@@ -28,24 +30,34 @@ def is_near_another_leg(posture: Posture) -> Floats:
 
 
 class Footing:
-    def __init__(self) -> None:
+    def __init__(self, climbs: bool) -> None:
+        self.climbs = climbs
         self.stub_n = np.zeros(4)
         """The sideways force on each foot, beyond what friction can explain."""
+        self.obstruction = np.zeros(4)
+        """Over one, that foot has met something which the controller cannot step over."""
         self.is_hooked = np.zeros(4, bool)
         """Whether each has just struck something."""
         self.slip_m_s = 0.0
         self.drift_m_s = np.zeros(2)
         """The loaded feet's mean velocity in the localiser's world, of which `slip_m_s` is the mean size."""
         self._stubbed_s, self._footholds_w, self._loads_n = np.full(4, -np.inf), np.zeros((4, 2)), np.zeros(4)
+        self._struggle_n = np.zeros(4)
 
     def update(self, now_s: float, elapsed_s: float, since_gap_s: float, body: Proprioception, base_pose_w: Floats) -> None:
-        sideways_n = np.hypot(*(body.forces.on_feet_b @ body.to_level[:2].T).T)
+        on_feet_b = body.forces.on_feet_b
+        sideways_n = np.hypot(*(on_feet_b @ body.to_level[:2].T).T)
         self.stub_n = smoothed(self.stub_n, sideways_n - FOOT_FRICTION * body.foot_loads_n, TICK_S, STUB_SMOOTHING_S)
         self.stub_n *= since_gap_s > REGAINING_STEP_S
         if self.stub_n.max() > STUB_N / 2:
             self.stub_n *= ~is_near_another_leg(body.posture)
         self._stubbed_s[self.stub_n > STUB_N] = now_s
         self.is_hooked = now_s - self._stubbed_s < HOOKED_S
+        self.obstruction = self.stub_n / STUB_N
+        if self.climbs:  # It finds each step by striking it, ahead or behind
+            self._struggle_n = smoothed(self._struggle_n, self.stub_n.clip(0), TICK_S, STRUGGLE_SMOOTHING_S)
+            is_broadside = abs(on_feet_b[:, 1]) > BROADSIDE_RATIO * abs(on_feet_b[:, 0])
+            self.obstruction = np.maximum(self.obstruction * is_broadside, self._struggle_n / STRUGGLE_N)
 
         calves_up_b = body.posture.link_poses[CALVES, :3, 2]  # A round foot rolls, about a point further along its calf
         footholds_w = placed(base_pose_w, body.posture.feet - body.kinematics.foot_radius_m[:, None] * calves_up_b)[:, :2]

@@ -9,7 +9,7 @@ from umilegs.configs.robot import LEGS, TICK_S
 from umilegs.configs.runtime import MIN_FORCE_N, SafetySettings
 from umilegs.sim2real.localisers.feed import Fix
 from umilegs.sim2real.localisers.locator import Locator
-from umilegs.sim2real.runtime.footing import GAP_S, STUB_N, Footing
+from umilegs.sim2real.runtime.footing import GAP_S, Footing
 from umilegs.sim2real.runtime.ground import Ground
 from umilegs.sim2real.runtime.kinematics import placed
 from umilegs.sim2real.runtime.plan import History, Plan
@@ -25,6 +25,7 @@ STILL_FOR_S = 0.3
 # Contact. The legs feel force less exactly than the arm, and a nudge is soon over.
 BODY_SHARE = 0.6
 MIN_BODY_N = 18.0
+CLIMBING_BODY_N = 30.0  # Shins rest on edges
 PUSHED_S = 0.12
 EASED_SHARE = 0.7
 GIVE_M_S = 0.6
@@ -44,6 +45,7 @@ GIVING_UP_S = 0.8
 # Ordinary motions reach about 20 deg of pitch or roll a moment ahead, a heading lag of 1.7 rad for an instant, 0.12 m/s of slip
 # and 0.04 m/s of drift.
 STUMBLING_DEG, TRIPPING_DEG = np.array([27, 25]), 12.0
+CLIMBER_TRIPPING_DEG = np.array([27, 20])
 LAG_RAD = 1.55
 LAG_S = 0.4
 MAX_LAG_RAD = 2.1
@@ -91,7 +93,7 @@ class Tracker:
         self.ground = Ground(reach.max_grade)
         self.plan = Plan(now_s, tool_w, width_m, limits, reach, self.ground)
         self.miss_m = self.miss_deg = self.lag_rad = 0.0
-        self.footing = Footing()
+        self.footing = Footing(climbs=reach.max_grade > 0)
         self._lasting, self.is_giving_way = Lasting(), False
         self._sensed_s, self._gap_s, self._gave_up_s = now_s, -np.inf, -np.inf
         self._stepping_s = -np.inf
@@ -161,15 +163,15 @@ class Tracker:
 
     def give_way(self, can_feel_arm: bool) -> str | None:
         """Past a limit on force, the target goes to the tool, and on along the force until that eases. Returns why, at first."""
-        body, limit_n, foot = self.body, self._guarded_limit_n, self.footing.stub_n.argmax()
+        body, limit_n, foot = self.body, self._guarded_limit_n, self.footing.obstruction.argmax()
         tool_b, push_b = body.forces.on_tool_b * can_feel_arm, body.push_on_body_b(can_feel_arm)
         stub_b = body.forces.on_feet_b[foot] - body.foot_loads_n[foot] * body.up_b
-        push_share = math.hypot(*push_b) / max(BODY_SHARE * self.limits.force_n, MIN_BODY_N)
+        push_share = math.hypot(*push_b) / max(BODY_SHARE * self.limits.force_n, MIN_BODY_N, CLIMBING_BODY_N * self._is_climbing)
         is_pushed = self._lasting("pushed", push_share > 1, self.now_s) >= PUSHED_S or self.is_giving_way
         share, reason, force_b, back_off_m = max(
             (math.hypot(*tool_b) / limit_n, f"the tool is blocked, by over {limit_n:g} N", tool_b, BACK_OFF_M),
             (push_share * is_pushed, "the body is blocked", push_b, STEP_BACK_M),
-            (self.footing.stub_n[foot] / STUB_N, "a foot has struck something", stub_b, STEP_BACK_M),
+            (self.footing.obstruction[foot], "a foot has struck something", stub_b, STEP_BACK_M),
             key=lambda contact: contact[0],
         )
         was_giving_way, self.is_giving_way = self.is_giving_way, bool(share > (EASED_SHARE if self.is_giving_way else 1))
@@ -183,6 +185,10 @@ class Tracker:
         self.plan.stop_at(self.now_s, self.tool.latest + np.r_[back_off_m * away_w, np.zeros(4)], may_coast=False)
         self._retreat = Retreat(self.now_s, self._feet_w, away_w) if back_off_m == STEP_BACK_M else None
         return reason
+
+    @property
+    def _is_climbing(self) -> bool:
+        return self.footing.climbs and bool(self.footing.is_hooked.any() or not self.ground.is_even)
 
     @property
     def _feet_w(self) -> Floats:
@@ -227,7 +233,8 @@ class Tracker:
 
     def lost_footing(self) -> str | None:
         """Why the controller, which steps to keep its balance, can no longer do so. A wall holds the body up; a kerb does not."""
-        if self.footing.is_hooked.any() and self.body.coming_tilt_deg.max() > TRIPPING_DEG:
+        tripping_deg = CLIMBER_TRIPPING_DEG if self.footing.climbs else TRIPPING_DEG
+        if self.footing.is_hooked.any() and (self.body.coming_tilt_deg > tripping_deg).any():
             return "the robot has tripped"
         return "the feet are skidding" if self.footing.slip_m_s > SKID_M_S else None
 
