@@ -321,7 +321,7 @@ class Pilot:
         return self.poser.command(elapsed_s, self.body, can_feel_arm, may_lean, offsets, width_m)
 
     def _track(self) -> Command:
-        targets = self.tracker.step(self.now_s, self.stance, self.command.targets)
+        targets = self.tracker.step(self.now_s, self.stance, self.command.targets, has_arm=self._held_arm is None)
         return Command(targets, self.controller.kp, self.controller.kd, self.plan.width_at(self.now_s + self.gripper_lead_s))
 
     def look_ahead(self, wishes: Wishes) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from umilegs.configs.robot import LEGS, TICK_S
+from umilegs.configs.robot import ARM, LEGS, TICK_S
 from umilegs.configs.runtime import MIN_FORCE_N, SafetySettings
 from umilegs.sim2real.localisers.feed import Fix
 from umilegs.sim2real.localisers.locator import Locator
@@ -98,24 +98,30 @@ class Tracker:
         self._sensed_s, self._gap_s, self._gave_up_s = now_s, -np.inf, -np.inf
         self._stepping_s = -np.inf
         self._retreat: Retreat | None = None
+        self._asked, self._arm_pos = controller.default_pose, body.joint_pos[ARM]
         controller.reset()
 
     def locate(self, fix: Fix) -> None:
         (then_w,), (height_m,) = self.base.at([fix.time_s - self.locator.latency_s])
         self.locator.follow(fix, then_w, height_m, is_estimate_doubtful=self.now_s - self._gap_s < REANCHORING_S)
 
-    def step(self, now_s: float, stance: Stance, last_targets: Floats) -> Floats:
+    def step(self, now_s: float, stance: Stance, last_targets: Floats, has_arm: bool) -> Floats:
         controller, locator, body = self.controller, self.locator, self.body
         self._elapsed_s, self.now_s = now_s - self.now_s, now_s
-        controller.force_limit_n = self.plan.force_limit_n
-        joint_targets = controller.step(
+        controller.force_limit_n = self.plan.force_limit_n if body.is_arm_unbroken else np.inf  # A gap feels like a force
+        readings = body.readings()
+        if has_arm:
+            self._arm_pos = body.joint_pos[ARM]
+        else:
+            readings |= self._with_obedient_arm()
+        joint_targets = self._asked = controller.step(
             time=now_s,
             base_pos=locator.base_pose_w[:3],
             base_quat=locator.base_pose_w[3:],
             pose_time=min(locator.heard_s, now_s) - locator.latency_s,
             targets=self.plan.at,
             stance=stance,
-            **body.readings(),
+            **readings,
         )
         self.base_pose_w = controller.base_pose_w
         base_w, tool_w = as_row(np.array([controller.base_pose_w, controller.tool_pose_w]))
@@ -136,6 +142,14 @@ class Tracker:
         if abs(speeds[LEGS]).max() > STILL_RAD_S or self.is_giving_way or self._retreat:
             self._stepping_s = now_s
         return joint_targets
+
+    def _with_obedient_arm(self) -> dict[str, Floats]:
+        """The joints as they would read if the arm still worked. The controller would lean and walk to fight one that does not."""
+        body, kp, kd = self.body, self.controller.kp[ARM], self.controller.kd[ARM]
+        torque = kp * (self._asked[ARM] - self._arm_pos) - body.gravity_torque[ARM]
+        arm_vel = torque / (kd + kp * TICK_S)
+        self._arm_pos = self._arm_pos + TICK_S * arm_vel
+        return {"joint_pos": np.r_[body.joint_pos[LEGS], self._arm_pos], "joint_vel": np.r_[body.joint_vel[LEGS], arm_vel]}
 
     def _feel_ground(self) -> None:
         body, ground, now_s = self.body, self.ground, self.now_s
