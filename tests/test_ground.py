@@ -7,7 +7,7 @@ from takes import through
 import umilegs
 from umilegs.configs.runtime import SafetySettings
 from umilegs.errors import UserError
-from umilegs.sim2real.runtime.ground import Ground
+from umilegs.sim2real.runtime.ground import Ground, StepsAhead
 from umilegs.sim2real.runtime.kinematics import Kinematics
 from umilegs.sim2real.runtime.plan import Plan
 from umilegs.sim2real.runtime.reach import Reach
@@ -51,6 +51,17 @@ def test_drift_is_not_taken_for_ground():
 def test_a_controller_that_does_not_climb_has_level_ground():
     ground = trotted(Ground(), stairs, 1)
     assert not np.any(ground.span_m(np.ones((1, 3)))) and not ground.slope_w.any()
+
+
+@pytest.mark.parametrize(
+    ("grade", "rise_m", "expects"), [(GRADE, 0.06, True), (GRADE, -0.1, True), (GRADE, 0, False), (0, 0.1, False)]
+)
+def test_steps_are_expected_from_where_the_targets_rise_until_the_hind_feet_are_past(grade, rise_m, expects):
+    steps, expected = StepsAhead(grade, np.zeros(3)), {}
+    for x_cm in range(400):  # The tool is first lifted on the spot, which says nothing of the ground
+        steps.update(np.array([x_cm / 100, 0, 0.3 + np.interp(x_cm, (100, 170), (0, rise_m))]))
+        expected[x_cm] = steps.are_expected
+    assert [expected[x_cm] for x_cm in (90, 135, 250, 390)] == [False, expects, expects, False]
 
 
 @pytest.mark.parametrize("sign", [1, -1])

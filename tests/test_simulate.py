@@ -199,7 +199,7 @@ def test_an_arrow_held_down_stops_where_the_arm_does(key):
 
 def test_a_flat_battery_does_not_lower_the_robot_onto_a_hung_arm():
     scenario = started()
-    scenario.pilot.source = Playback(through((0, 0, 0.1, 0, 0.8, 0), (1, 0, 0, 0.1, 0, 0.8, 0)))
+    scenario.pilot.source = Playback(through((0, 0, 0.07, 0, 0.8, 0), (1, 0, 0, 0.07, 0, 0.8, 0)))
     scenario.press(Press.GO, 3.5)
     faults.FAULTS["hung-arm"].inject(scenario, 1)
     scenario.run(1)

@@ -30,8 +30,9 @@ def is_near_another_leg(posture: Posture) -> Floats:
 
 
 class Footing:
-    def __init__(self, climbs: bool) -> None:
-        self.climbs = climbs
+    def __init__(self) -> None:
+        self.climbs = False
+        """Whether the robot is meant to step over what its feet meet. The tracker sets it."""
         self.stub_n = np.zeros(4)
         """The sideways force on each foot, beyond what friction can explain."""
         self.obstruction = np.zeros(4)

@@ -13,6 +13,8 @@ EVEN_M = 0.015  # Between the highest foot and the lowest. Soft feet and errors 
 RELIEF_SMOOTHING_S = 0.3
 UNEVEN_FOR_S = 0.7  # The last foot to come up a step both raises the mean and makes the feet even
 MIN_SPREAD_M2 = 1e-3  # Bounds the slope across feet that are nearly in a line
+EXPECTED_RISE_M, REMEMBERED_RISE_M = 0.015, 0.045
+FORGOTTEN_GRADE = 0.02  # So a rise is forgotten in 1.5 m, by when the hind feet have passed it
 
 
 def steepest_grade(claims: Claims) -> float:
@@ -65,6 +67,25 @@ class Ground:
         """The lowest and the highest that it is likely to be under each point: as under a foot, or as its slope goes on."""
         sloping_m = (pos_w[:, :2] - self._centre_w) @ self.slope_w
         return self.height_m + sloping_m.clip(max=self._relief_m.min()), self.height_m + sloping_m.clip(self._relief_m.max())
+
+
+class StepsAhead:
+    """Whether the targets have lately risen or sunk as they travelled. If not, a step is an obstacle like any other."""
+
+    def __init__(self, max_grade: float, target_w: Floats) -> None:
+        self.max_grade, self._last_w = max_grade, target_w
+        self._risen_and_sunk_m = np.zeros(2)
+
+    def update(self, target_w: Floats) -> None:
+        move_w, self._last_w = target_w - self._last_w, target_w
+        travel_m = math.hypot(*move_w[:2])
+        rise_m = min(max(move_w[2], -self.max_grade * travel_m), self.max_grade * travel_m)
+        changes_m = np.array([rise_m, -rise_m]) - FORGOTTEN_GRADE * travel_m
+        self._risen_and_sunk_m = (self._risen_and_sunk_m + changes_m).clip(0, REMEMBERED_RISE_M)
+
+    @property
+    def are_expected(self) -> bool:
+        return bool(self._risen_and_sunk_m.max() > EXPECTED_RISE_M)
 
 
 LEVEL = Ground()

@@ -10,7 +10,7 @@ from umilegs.configs.runtime import MIN_FORCE_N, SafetySettings
 from umilegs.sim2real.localisers.feed import Fix
 from umilegs.sim2real.localisers.locator import Locator
 from umilegs.sim2real.runtime.footing import GAP_S, Footing
-from umilegs.sim2real.runtime.ground import Ground
+from umilegs.sim2real.runtime.ground import Ground, StepsAhead
 from umilegs.sim2real.runtime.kinematics import placed
 from umilegs.sim2real.runtime.plan import History, Plan
 from umilegs.sim2real.runtime.proprioception import Proprioception
@@ -90,10 +90,10 @@ class Tracker:
         self.base_pose_w = from_row(locator.base_pose_w)
         tool_w = as_row(self.base_pose_w @ body.posture.tool_pose)
         self.base, self.tool = History(now_s, locator.base_pose_w, body.height_m), History(now_s, tool_w, width_m)
-        self.ground = Ground(reach.max_grade)
+        self.ground, self._steps_ahead = Ground(reach.max_grade), StepsAhead(reach.max_grade, tool_w[:3])
         self.plan = Plan(now_s, tool_w, width_m, limits, reach, self.ground)
         self.miss_m = self.miss_deg = self.lag_rad = 0.0
-        self.footing = Footing(climbs=reach.max_grade > 0)
+        self.footing = Footing()
         self._lasting, self.is_giving_way = Lasting(), False
         self._sensed_s, self._gap_s, self._gave_up_s = now_s, -np.inf, -np.inf
         self._stepping_s = -np.inf
@@ -134,6 +134,8 @@ class Tracker:
             self._sensed_s = now_s
         self.base.append(now_s, base_w, self.ground.under_feet_m(body.foot_weights) + body.height_m)
         target_w, soon_w = np.concatenate(self.plan.at([now_s, now_s + LAG_AHEAD_S]), 1)
+        self._steps_ahead.update(soon_w[:3])
+        self.footing.climbs = self._steps_ahead.are_expected
         self.miss_m = float(np.linalg.norm(tool_w[:3] - target_w[:3]))
         self.miss_deg = float(np.degrees(angle_between(tool_w[3:], target_w[3:])))
         turned_rad = heading_of(self.base_pose_w) + LAG_AHEAD_S * body.gyro[2]
@@ -144,7 +146,7 @@ class Tracker:
         return joint_targets
 
     def _with_obedient_arm(self) -> dict[str, Floats]:
-        """The joints as they would read if the arm still worked. The controller would lean and walk to fight one that does not."""
+        """The joints as they would read if the arm worked. The controller would lean and walk to fight one that does not."""
         body, kp, kd = self.body, self.controller.kp[ARM], self.controller.kd[ARM]
         torque = kp * (self._asked[ARM] - self._arm_pos) - body.gravity_torque[ARM]
         arm_vel = torque / (kd + kp * TICK_S)
