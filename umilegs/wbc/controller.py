@@ -125,7 +125,7 @@ class WholeBodyController:
             footholds = self.foothold_tracker.remember(
                 footholds, error_rad, joint_vel[LEGS], gait.swinging(), is_new_stride, ~is_started
             )
-            gait = self.gait_prior.react(gait, footholds, readings.target_pos)
+            gait = self.gait_prior.react(gait, base, footholds, readings.target_pos)
 
         memory = memory.replace(
             joint_pos=readings.joint_pos, track=track, arm=arm, gait=gait, footholds=footholds, felt=felt, giving=giving

@@ -15,7 +15,7 @@ from umilegs.envs.robot import GRAVITY_W, Robot
 from umilegs.envs.sensors import Readings
 from umilegs.wbc.estimator import Base
 from umilegs.wbc.footholds import Footholds
-from umilegs.wbc.reflexes import Reflexes, react
+from umilegs.wbc.reflexes import Felt, Reflexes, react
 
 LOOK_AHEAD = torch.tensor([0, 0, 0, 0, 0, 0, 0.12, 0.12, 0.38, 0.38, 0])  # Weights of the previewed targets
 SLACK = torch.tensor([0.09, 0.22, 0.7])  # Forward and sideways metres, and radians, that the arm covers unaided
@@ -35,7 +35,8 @@ LOAD_SHIFT = 0.77
 # A rugged controller goes faster, stands taller for a high wrist, leans against a force or a slope, and varies its style.
 RUGGED_PACE, RISE_M = torch.tensor([1.7, 0.7, 1.6]), 0.05
 LEANING_SHARE, MAX_LEAN_M, SLOPE_LEAN_M = 0.8, 0.13, 0.12
-WARY_HZ, WARY_UNLOADING, WARY_LEADS_RAD = 0.3, 0.38, torch.tensor([0.29, -0.1, 0.29])
+WARY_HZ, WARY_UNLOADING, WARY_LEADS_RAD = 0.3, 0.38, torch.tensor([0.5, 0.17, 0.65])
+WARY_STUMBLE_SHARE = 0.4  # On a slope the capture point says little
 STYLES = 9
 STEP_HEIGHTS, CADENCE, POSTURE, WARINESS = slice(4), 4, slice(5, 8), 8  # The posture is the body's height, pitch and lean
 STYLE_SCALES = torch.tensor([0.12] * 4 + [1.2, 0.08, 0.06, 0.1, 0.8])
@@ -137,31 +138,45 @@ class GaitPrior:
             load_n=blend(gait.load_n, self.quarter_weight_n * (1 + self.load_per_lean @ lean_b), 0.15),
         )
 
-    def react(self, gait: Gait, footholds: Footholds, target_pos_w: Tensor) -> Gait:
-        held_back_m, way_w = self.level_shift_per_joint @ footholds.efforts_rad[0], target_pos_w[-1] - target_pos_w[0]
-        felt = (held_back_m, footholds.soles_w[:, 2], way_w)
-        return gait.replace(reflexes=react(gait.reflexes, gait.phase, gait.trot, gait.pace, *felt, gait.style[WARINESS]))
+    def react(self, gait: Gait, base: Base, footholds: Footholds, target_pos_w: Tensor) -> Gait:
+        felt = Felt(
+            held_back_m=self.level_shift_per_joint @ footholds.efforts_rad[0],
+            soles_h=(footholds.soles_w - base.pos_w) @ base.heading_to_world,
+            way_w=target_pos_w[-1] - target_pos_w[0],
+            pitch_sine=base.to_world[2, 0],
+            spin_b=base.spin_b,
+            surplus_m_s=gait.surplus_m_s,
+        )
+        return gait.replace(reflexes=react(gait.reflexes, gait.phase, gait.trot, gait.pace, felt, gait.style[WARINESS]))
 
     def _cadence_hz(self, gait: Gait) -> Tensor | float:
-        return self.trot_hz + gait.style[CADENCE] + WARY_HZ * gait.reflexes.wariness if self.is_rugged else self.trot_hz
+        if not self.is_rugged:
+            return self.trot_hz
+        return self.trot_hz + gait.style[CADENCE] + WARY_HZ * gait.reflexes.wariness + gait.reflexes.responses.cadence_hz
 
     def command(self, gait: Gait, urge: Tensor, extra_pace: Tensor, style: Tensor) -> tuple[Gait, Tensor]:
         """Offsets of the leg joints. With `urge` the network starts or holds back the trot."""
         haste = 0.15 + (7 * length(gait.stumble_m)).clamp(max=0.28)
         trot = blend(gait.trot, (gait.need - 0.3 + urge).clamp(0.0, 1.0), haste)
         leads_rad, unloading, reflexes = PHASE_LEADS_RAD, torch.tensor(UNLOADING), gait.reflexes
+        stumble_m = gait.stumble_m
         if self.is_rugged:
-            leads_rad, unloading = leads_rad + reflexes.wariness * WARY_LEADS_RAD, unloading + reflexes.wariness * WARY_UNLOADING
-        rise, swing, unload = (2 * math.pi * gait.phase + leads_rad).sin()[:, None] * DIAGONALS
+            leads_rad = leads_rad + reflexes.wariness * WARY_LEADS_RAD
+            unloading = unloading + reflexes.wariness * WARY_UNLOADING + reflexes.responses.unloading
+            extra_pace = extra_pace + reflexes.responses.pace_m_s * X
+            stumble_m = blend(stumble_m, WARY_STUMBLE_SHARE * stumble_m, reflexes.wariness)
+        angles_rad = 2 * math.pi * gait.phase + leads_rad
+        rise, swing, unload = angles_rad.sin()[:, None] * DIAGONALS
         raised = (1 + rise) / 2
         lift_m = trot * LIFT_M * raised**3 + BOW_M * gait.bow * self.is_front + gait.steadying_m
         stride_b = swing[:, None] * (self.strides @ (gait.pace + extra_pace))
-        foot_shift_b = raised[:, None] * gait.stumble_m
+        foot_shift_b = raised[:, None] * stumble_m
         if self.is_rugged:
             gait = gait.replace(style=blend(gait.style, (STYLE_SCALES * style).clamp(MIN_STYLE, MAX_STYLE), 0.25))
             stride_b = stride_b * (self.trot_hz / self._cadence_hz(gait))
-            lift_m = lift_m + trot * (gait.style[STEP_HEIGHTS] + reflexes.lift_m) * raised**2
-            foot_shift_b = foot_shift_b + gait.lean_m + reflexes.shift_b + self.shift_per_posture @ gait.style[POSTURE]
+            lift_m = lift_m + trot * gait.style[STEP_HEIGHTS] * raised**2
+            foot_shift_b = foot_shift_b + gait.lean_m + self.shift_per_posture @ gait.style[POSTURE]
+            foot_shift_b = foot_shift_b + reflexes.foot_shift_b(trot, raised, angles_rad[0].cos() * DIAGONALS)
         foot_shift_b = foot_shift_b + trot * (stride_b + CATCH_S * (gait.surplus_m_s - extra_pace)) + lift_m[:, None] * Z
         load_n = gait.load_n * (1 - unloading * trot * unload)
         return gait.replace(trot=trot), self.joints_per_foot_shift @ foot_shift_b.flatten() + self.joints_per_load @ load_n

@@ -1,58 +1,149 @@
-"""How a blind trot answers the ground: it grows wary of what it stubs, stands on or is led over, and then steps higher.
+"""How a blind trot answers the ground: it grows wary of what it stubs, stands on or is led over, and then changes its step.
 
-The constants are rounded from an evolution-strategy search on generated stairs, kerbs, ramps and level walks.
+The constants are rounded from `benchmarks/tune_reflexes.py`. PPO's noise lasts a tick, so it is slow to find a new step.
 """
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from umilegs.envs.maths.algebra import X, Z, blend, length
+from umilegs.envs.maths.algebra import X, Y, Z, blend, length
 from umilegs.envs.maths.record import Record, shaped
 
 FRONT, LEFT = torch.tensor([1.0, 1, -1, -1]), torch.tensor([1.0, -1, 1, -1])
 BESIDE, IN_LINE = torch.eye(4)[[1, 0, 3, 2]], torch.eye(4)[[2, 3, 0, 1]]
+EACH_END = torch.eye(2)[[0, 0, 1, 1]]  # From a front and a hind value to the four feet
+WHEELBASE_M = 0.4
 
 # Each alarm sounds from its threshold on, and is full one span further.
-STUB_M, STUB_SPAN_M, STUB_LAG_RAD = 0.033, 0.015, 0.67  # A swinging foot is held back
+STUB_M, STUB_SPAN_M, STUB_LAG_RAD = 0.033, 0.015, 0.95  # A swinging foot is held back
 TWIST_M, TWIST_SPAN_M = 0.029, 0.02  # The footholds are out of level, other than by pitch
 CLIMB, CLIMB_SPAN = 0.05, 0.08  # The gradient of the target's path
+OVERRUN_M, OVERRUN_SPAN_M = 0.11, 0.07  # The body has come this near to being over its front footholds
 WALKING_M_S, WALKING_SPAN_M_S = 0.15, 0.1
-STUB_MEMORY, CALMING = 0.935, 0.011  # Per tick
+STUB_MEMORY, CALMING, SMOOTHING = 0.935, 0.01, 0.3  # Per tick
 
-WARY_LIFT_M, STUB_LIFT_M = torch.tensor([0.14, 0.14, 0.09, 0.09]), 0.055
-BESIDE_LIFT, IN_LINE_LIFT, MAX_LIFT_M = 0.26, 0.13, 0.2  # Per metre that a neighbour stands higher
+WARY_LIFT_M, MAX_LIFT_M = torch.tensor([0.14, 0.14, 0.09, 0.09]), 0.25
+NEIGHBOUR_LIFT = torch.tensor([0.15, 0.26])  # Per metre that the foot beside, or the one in line, stands higher
+STUB_STEP_M = torch.tensor([0.085, 0.035, -0.018])  # The stubbed foot's own lift, pull and reach
 WARY_STANCE_M = 0.02 * FRONT[:, None] * X - 0.027 * Z  # Longer and taller
-LEVELLING = 0.4  # The share of the ground's pitch that the legs take up
+LEVELLING = 0.35  # The share of the ground's pitch that the legs take up
+
+
+class Responses(Record):
+    """Changes to a forward trot. Pairs are for the front and the hind feet."""
+
+    pace_m_s: Tensor = shaped()
+    cadence_hz: Tensor = shaped()
+    unloading: Tensor = shaped()
+    lean_m: Tensor = shaped()
+    height_m: Tensor = shaped()
+    length_m: Tensor = shaped()
+    lift_m: Tensor = shaped(2)
+    pull_m: Tensor = shaped(2)  # Back as the foot rises and forward as it falls, which clears an edge
+    reach_m: Tensor = shaped(2)
+    push_m: Tensor = shaped(2)  # Down, in stance
+
+
+# A row for each of those. The cues are: always, a climb ahead, a descent ahead, a front stub, a hind stub, an overrun,
+# standing uphill, standing downhill, and the nose lower than the ground explains.
+RESPONSE_GAINS = torch.tensor([
+    [0, -0.15, 0, 0.1, 0, -0.2, 0.18, -0.17, 0],
+    [0.13, -0.2, 0, -0.48, 0, 0.15, 0.15, 0.4, 0],
+    [-0.07, 0, 0, 0.3, 0.1, 0, 0, 0, -0.43],
+    [0.013, 0, -0.024, 0, -0.01, -0.018, -0.008, 0, 0],
+    [0, -0.016, -0.007, -0.016, -0.006, 0, 0.008, 0.008, 0],
+    [0, 0, 0, -0.008, 0, 0.027, -0.022, 0.025, 0],
+    [0.02, 0.02, 0.025, 0.04, 0, 0.022, 0, 0, -0.02],
+    [0.052, 0, 0.01, 0.05, 0.058, -0.032, 0, 0, -0.028],
+    [0.06, 0.06, 0, 0, -0.025, 0.042, -0.028, 0, 0.028],
+    [0.028, -0.049, -0.028, 0, 0, 0, 0.032, -0.032, 0],
+    [-0.015, 0, 0, -0.058, -0.032, 0, -0.015, 0.062, 0],
+    [-0.01, 0.02, 0.018, 0, 0.01, 0.04, -0.02, 0, 0],
+    [-0.02, 0.009, -0.016, 0, 0, 0.014, 0, 0.04, 0.015],
+    [0.008, -0.006, 0, 0, 0, 0, 0.008, -0.012, 0],
+])  # fmt: skip
+
+# Balance acts at once, and whichever way the robot walks. The cues are: always, the roll and pitch rates, how much higher
+# the left feet stand, and the forward speed beyond the pace.
+BALANCE_GAINS = torch.tensor([
+    [0, 0.006, 0, 0.16, 0],
+    [0, 0, -0.015, 0, 0],
+    [0, 0.005, 0, -0.06, 0],
+    [0.015, 0, 0, 0, 0],
+    [0, 0, 0, -0.07, 0],
+    [0, -0.008, 0, -0.13, 0],
+    [0, 0, 0.012, 0, 0.07],
+])  # fmt: skip
+# What its rows do to the four feet: roll, pitch, shift and widen the stance; then roll, shift and lengthen the swing.
+BALANCE_SHIFTS = torch.stack([LEFT[:, None] * Z, FRONT[:, None] * Z, Y.expand(4, 3), LEFT[:, None] * Y], -1)
+BALANCE_SWINGS = torch.stack([LEFT[:, None] * Z, Y.expand(4, 3), X.expand(4, 3)], -1)
 
 
 class Reflexes(Record):
     alarm: Tensor = shaped()
     wariness: Tensor = shaped()  # The alarm, as the network has raised or calmed it
     stubs: Tensor = shaped(4)
-    lift_m: Tensor = shaped(4)
+    responses: Responses
+    posture_b: Tensor = shaped(4, 3)
+    # What each foot is to do
     shift_b: Tensor = shaped(4, 3)
+    swing_b: Tensor = shaped(4, 3)
+    pull_m: Tensor = shaped(4)
+
+    def foot_shift_b(self, trot: Tensor, raised: Tensor, rising: Tensor) -> Tensor:
+        """`raised` runs from zero to one with each foot's swing, and `rising` from one to minus one."""
+        pulled_m, pushed_m = 1.5 * self.pull_m * raised * rising, (EACH_END @ self.responses.push_m) * (1 - raised) ** 2
+        return self.shift_b + trot * (self.swing_b * (raised**2)[:, None] - pulled_m[:, None] * X - pushed_m[:, None] * Z)
+
+
+@dataclass
+class Felt:
+    held_back_m: Tensor  # (4, 2), each foot's lag behind its command, forward and sideways
+    soles_h: Tensor  # (4, 3), the footholds from the base
+    way_w: Tensor  # Where the target goes next
+    pitch_sine: Tensor  # Positive with the nose up
+    spin_b: Tensor
+    surplus_m_s: Tensor
 
 
 def share(value: Tensor, threshold: float, span: float) -> Tensor:
     return (value / span - threshold / span).clamp(0.0, 1.0)
 
 
-def react(
-    now: Reflexes, phase: Tensor, trot: Tensor, pace: Tensor, held_back_m: Tensor, soles_m: Tensor, way_w: Tensor, urge: Tensor
-) -> Reflexes:
-    """`held_back_m` is each foot's lag behind its command, forward and sideways, and `way_w` where the target goes next."""
-    speed_m_s = length(pace[:2], least=0.1)
+def cues(felt: Felt, stubs: Tensor, gradient_ahead: Tensor) -> Tensor:
+    """Each is about one on stairs."""
+    either_way, gradient = torch.tensor([1.0, -1]), FRONT @ felt.soles_h[:, 2] / (2 * WHEELBASE_M)
+    overrun = (OVERRUN_M - felt.soles_h[:2, 0].sum() / 2) / OVERRUN_SPAN_M
+    sensed = torch.cat([4 * gradient_ahead * either_way, stubs.reshape(2, 2).amax(1), overrun[None], 3 * gradient * either_way])
+    nose_down = (3.6 * gradient - 6 * felt.pitch_sine).clamp(-1.0, 2.0)
+    return torch.cat([torch.ones(1), sensed.clamp(0.0, 1.5), nose_down[None]])
+
+
+def react(now: Reflexes, phase: Tensor, trot: Tensor, pace: Tensor, felt: Felt, urge: Tensor) -> Reflexes:
+    speed_m_s, soles_m = length(pace[:2], least=0.1), felt.soles_h[:, 2]
     swinging = ((2 * math.pi * phase - STUB_LAG_RAD).sin() * trot * (2 * FRONT * LEFT)).clamp(0.0, 1.0)
-    stubs = torch.maximum(STUB_MEMORY * now.stubs, share(held_back_m @ pace[:2] * swinging / speed_m_s, STUB_M, STUB_SPAN_M))
-    twist_m = ((BESIDE - torch.eye(4)) @ soles_m).abs().amax(0)
-    climb = share(way_w[2].abs() / length(way_w[:2]), CLIMB, CLIMB_SPAN) * share(speed_m_s, WALKING_M_S, WALKING_SPAN_M_S)
-    sounding = torch.maximum(torch.maximum(stubs.amax(0), share(twist_m, TWIST_M, TWIST_SPAN_M)), climb)
+    stubbed = share(felt.held_back_m @ pace[:2] * swinging / speed_m_s, STUB_M, STUB_SPAN_M)
+    stubs = torch.maximum(STUB_MEMORY * now.stubs, stubbed)
+    higher_m = ((torch.stack([BESIDE, IN_LINE]) - torch.eye(4)) @ soles_m).clamp(min=0.0)
+    gradient_ahead = felt.way_w[2] / length(felt.way_w[:2], least=0.1)
+    climb = share(gradient_ahead.abs(), CLIMB, CLIMB_SPAN) * share(speed_m_s, WALKING_M_S, WALKING_SPAN_M_S)
+    sounding = torch.maximum(torch.maximum(stubs.amax(0), share(higher_m[0].amax(0), TWIST_M, TWIST_SPAN_M)), climb)
     alarm = torch.maximum(now.alarm - CALMING, blend(now.alarm, sounding, 0.5))
     wariness = (alarm + urge).clamp(0.0, 1.2)
 
-    higher_m = ((torch.stack([BESIDE, IN_LINE]) - torch.eye(4)) @ soles_m).clamp(min=0.0)
-    lift_m = wariness * (WARY_LIFT_M + torch.tensor([BESIDE_LIFT, IN_LINE_LIFT]) @ higher_m) + STUB_LIFT_M * stubs
-    shift_b = wariness * WARY_STANCE_M + (FRONT @ soles_m) * (LEVELLING / 4 * FRONT[:, None] * Z)
-    return Reflexes(alarm, wariness, stubs, lift_m.clamp(max=MAX_LIFT_M), blend(now.shift_b, shift_b, 0.3))
+    care = wariness.clamp(max=1.0)
+    wanted = RESPONSE_GAINS @ cues(felt, stubs, gradient_ahead) * (care * share(pace[0], 0, WALKING_M_S))
+    responses = Responses.unpack(blend(now.responses.pack()[: len(wanted)], wanted, SMOOTHING))
+    stance_b = (responses.lean_m + responses.length_m * FRONT)[:, None] * X - responses.height_m * Z
+    posture_b = wariness * WARY_STANCE_M + (FRONT @ soles_m) * (LEVELLING / 4 * FRONT[:, None] * Z) + stance_b
+    posture_b = blend(now.posture_b, posture_b, SMOOTHING)
+
+    unsteadiness = [torch.ones(1), felt.spin_b[:2].clamp(-4.0, 4.0), (LEFT / 2 @ soles_m)[None], felt.surplus_m_s[:1]]
+    balance = care * (BALANCE_GAINS @ torch.cat(unsteadiness))
+    steps_m = torch.stack([responses.lift_m, responses.pull_m, responses.reach_m]) @ EACH_END.T + STUB_STEP_M[:, None] * stubs
+    lift_m = (wariness * (WARY_LIFT_M + NEIGHBOUR_LIFT @ higher_m) + steps_m[0]).clamp(max=MAX_LIFT_M)
+    swing_b = lift_m[:, None] * Z + steps_m[2][:, None] * X + BALANCE_SWINGS @ balance[4:]
+    return Reflexes(alarm, wariness, stubs, responses, posture_b, posture_b + BALANCE_SHIFTS @ balance[:4], swing_b, steps_m[1])
