@@ -20,7 +20,7 @@ from umilegs.wbc.arm_prior import ArmPlan, ArmPrior
 from umilegs.wbc.estimator import Base, Estimator, Track, as_reported
 from umilegs.wbc.footholds import Footholds, FootholdTracker
 from umilegs.wbc.gait_prior import STYLE_SCALES, STYLES, Gait, GaitPrior
-from umilegs.wbc.tool_force import ForceEstimator, GivingWay, ToolForce, give_way
+from umilegs.wbc.tool_force import ForceEstimator, GivingWay, ToolForce, give_way, undoubted
 
 ACTIONS = JOINTS + 4  # A residual for each joint, the urge to trot, and a residual pace
 RUGGED_ACTIONS = ACTIONS + STYLES
@@ -118,7 +118,9 @@ class WholeBodyController:
             readings = readings.replace(target_pos=target_pos)
             arm = self.arm_prior.step(arm, base, readings, ground_m, giving.is_active)
         if settings.gait_prior:
-            gait = self.gait_prior.step(gait, base, poses_b, readings, target_to_world, ground_m, felt.force_w)
+            gait = self.gait_prior.step(
+                gait, base, poses_b, readings, target_to_world, ground_m, undoubted(felt.force_w, differenced[ARM])
+            )
         if settings.rugged:
             is_new_stride = (gait.phase < memory.gait.phase) & (gait.trot > 0.3)
             error_rad = (memory.command - readings.joint_pos)[LEGS]

@@ -19,6 +19,8 @@ STUB_MEMORY = 0.985  # Per tick: about as long as the hind feet take to get ther
 class Footholds(Record):
     force_zeros_n: Tensor = shaped(4)  # The lowest recent readings, since a real sensor has an offset
     force_n: Tensor = shaped(4)
+    feet_w: Tensor = shaped(4, 3)
+    travel_w: Tensor = shaped(4, 3)  # Over the last tick
     soles_w: Tensor = shaped(4, 3)  # Where each foot last bore weight
     past_soles_w: Tensor = shaped(STRIDES, 4, 3)
     efforts_rad: Tensor = shaped(3, LEG_JOINTS)  # The motors' torques over their gains: now, a tick ago, and smoothed
@@ -42,7 +44,11 @@ class FootholdTracker:
         force_n = foot_force - zeros_n
         is_planted = (force_n > PLANTED_N) | (trot < STANDING_TROT)
         return known.replace(
-            force_zeros_n=zeros_n, force_n=force_n, soles_w=torch.where(is_planted[:, None], soles_w, known.soles_w)
+            force_zeros_n=zeros_n,
+            force_n=force_n,
+            feet_w=soles_w,
+            travel_w=soles_w - known.feet_w,
+            soles_w=torch.where(is_planted[:, None], soles_w, known.soles_w),
         )
 
     def remember(

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from umilegs.configs.robot import LEG_JOINTS, LEGS
+from umilegs.configs.robot import LEG_JOINTS, LEGS, TICK_S
 from umilegs.envs.maths.algebra import X, Y, Z, beyond, blend, capped, cross, length, pointing_heading, skew
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.robot import GRAVITY_W, Robot
@@ -142,6 +142,8 @@ class GaitPrior:
         felt = Felt(
             held_back_m=self.level_shift_per_joint @ footholds.efforts_rad[0],
             soles_h=(footholds.soles_w - base.pos_w) @ base.heading_to_world,
+            feet_vel_h=footholds.travel_w @ base.heading_to_world[:, :2] / TICK_S,
+            base_vel_h=base.vel_w @ base.heading_to_world[:, :2],
             way_w=target_pos_w[-1] - target_pos_w[0],
             pitch_sine=base.to_world[2, 0],
             spin_b=base.spin_b,

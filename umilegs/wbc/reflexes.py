@@ -15,15 +15,17 @@ from umilegs.envs.maths.record import Record, shaped
 FRONT, LEFT = torch.tensor([1.0, 1, -1, -1]), torch.tensor([1.0, -1, 1, -1])
 BESIDE, IN_LINE = torch.eye(4)[[1, 0, 3, 2]], torch.eye(4)[[2, 3, 0, 1]]
 EACH_END = torch.eye(2)[[0, 0, 1, 1]]  # From a front and a hind value to the four feet
-WHEELBASE_M = 0.4
+MIN_WHEELBASE_M = 0.3
 
-# Each alarm sounds from its threshold on, and is full one span further.
-STUB_M, STUB_SPAN_M, STUB_LAG_RAD = 0.033, 0.015, 0.95  # A swinging foot is held back
-TWIST_M, TWIST_SPAN_M = 0.029, 0.02  # The footholds are out of level, other than by pitch
-CLIMB, CLIMB_SPAN = 0.05, 0.08  # The gradient of the target's path
+# Each of these counts from its threshold on, and in full one span further.
+STUB_M, STUB_SPAN_M, STUB_LAG_RAD = 0.033, 0.015, 0.95  # A swinging foot is held back. On the level it often is, by its own mass
+STRIKE_M, STRIKE_SPAN_M, STALLED_M_S = 0.1, 0.04, 0.15  # It is held back this far, and has stopped
+TWIST_M, TWIST_SPAN_M = 0.04, 0.02  # The footholds lie on no plane
+CLIMB, CLIMB_SPAN = 0.04, 0.06  # The gradient of the target's path
+SLOPE, SLOPE_SPAN = 0.06, 0.08  # That of the ground underfoot
 OVERRUN_M, OVERRUN_SPAN_M = 0.11, 0.07  # The body has come this near to being over its front footholds
-WALKING_M_S, WALKING_SPAN_M_S = 0.15, 0.1
-STUB_MEMORY, CALMING, SMOOTHING = 0.935, 0.01, 0.3  # Per tick
+WALKING_M_S, WALKING_SPAN_M_S = 0.12, 0.1
+STUB_MEMORY, CALMING, SMOOTHING, CRUISE_SMOOTHING = 0.935, 0.01, 0.3, 0.04  # Per tick
 
 WARY_LIFT_M, MAX_LIFT_M = torch.tensor([0.14, 0.14, 0.09, 0.09]), 0.25
 NEIGHBOUR_LIFT = torch.tensor([0.15, 0.26])  # Per metre that the foot beside, or the one in line, stands higher
@@ -85,6 +87,7 @@ BALANCE_SWINGS = torch.stack([LEFT[:, None] * Z, Y.expand(4, 3), X.expand(4, 3)]
 class Reflexes(Record):
     alarm: Tensor = shaped()
     wariness: Tensor = shaped()  # The alarm, as the network has raised or calmed it
+    cruise_h: Tensor = shaped(2)  # The base's velocity, over about half a second
     stubs: Tensor = shaped(4)
     responses: Responses
     posture_b: Tensor = shaped(4, 3)
@@ -103,6 +106,8 @@ class Reflexes(Record):
 class Felt:
     held_back_m: Tensor  # (4, 2), each foot's lag behind its command, forward and sideways
     soles_h: Tensor  # (4, 3), the footholds from the base
+    feet_vel_h: Tensor  # (4, 2)
+    base_vel_h: Tensor
     way_w: Tensor  # Where the target goes next
     pitch_sine: Tensor  # Positive with the nose up
     spin_b: Tensor
@@ -113,9 +118,18 @@ def share(value: Tensor, threshold: float, span: float) -> Tensor:
     return (value / span - threshold / span).clamp(0.0, 1.0)
 
 
-def cues(felt: Felt, stubs: Tensor, gradient_ahead: Tensor) -> Tensor:
+def alarming(felt: Felt, struck_m: Tensor, cruise_h: Tensor, gradient: Tensor, gradient_ahead: Tensor) -> Tensor:
+    """A hand that is only lifted is no climb, and nor is a ramp once the feet have found it even."""
+    twist_m = ((FRONT * LEFT) @ (felt.soles_h[:, 2] - gradient * felt.soles_h[:, 0])).abs()
+    is_led_on = share(length(felt.way_w[:2]), WALKING_M_S, WALKING_SPAN_M_S)
+    climb = share(gradient_ahead.abs(), CLIMB, CLIMB_SPAN) * is_led_on * (1 - share(gradient.abs(), SLOPE, SLOPE_SPAN))
+    signs = torch.stack([share(struck_m.amax(0), STRIKE_M, STRIKE_SPAN_M), share(twist_m, TWIST_M, TWIST_SPAN_M), climb])
+    return signs.amax(0) * share(length(cruise_h), WALKING_M_S, WALKING_SPAN_M_S)
+
+
+def cues(felt: Felt, stubs: Tensor, gradient: Tensor, gradient_ahead: Tensor) -> Tensor:
     """Each is about one on stairs."""
-    either_way, gradient = torch.tensor([1.0, -1]), FRONT @ felt.soles_h[:, 2] / (2 * WHEELBASE_M)
+    either_way = torch.tensor([1.0, -1])
     overrun = (OVERRUN_M - felt.soles_h[:2, 0].sum() / 2) / OVERRUN_SPAN_M
     sensed = torch.cat([4 * gradient_ahead * either_way, stubs.reshape(2, 2).amax(1), overrun[None], 3 * gradient * either_way])
     nose_down = (3.6 * gradient - 6 * felt.pitch_sine).clamp(-1.0, 2.0)
@@ -123,19 +137,20 @@ def cues(felt: Felt, stubs: Tensor, gradient_ahead: Tensor) -> Tensor:
 
 
 def react(now: Reflexes, phase: Tensor, trot: Tensor, pace: Tensor, felt: Felt, urge: Tensor) -> Reflexes:
-    speed_m_s, soles_m = length(pace[:2], least=0.1), felt.soles_h[:, 2]
+    heading_h, soles_m = pace[:2] / length(pace[:2], least=0.1), felt.soles_h[:, 2]
     swinging = ((2 * math.pi * phase - STUB_LAG_RAD).sin() * trot * (2 * FRONT * LEFT)).clamp(0.0, 1.0)
-    stubbed = share(felt.held_back_m @ pace[:2] * swinging / speed_m_s, STUB_M, STUB_SPAN_M)
-    stubs = torch.maximum(STUB_MEMORY * now.stubs, stubbed)
-    higher_m = ((torch.stack([BESIDE, IN_LINE]) - torch.eye(4)) @ soles_m).clamp(min=0.0)
+    stubbed_m = felt.held_back_m @ heading_h * swinging
+    stubs = torch.maximum(STUB_MEMORY * now.stubs, share(stubbed_m, STUB_M, STUB_SPAN_M))
+    gradient = FRONT @ soles_m / (FRONT @ felt.soles_h[:, 0]).clamp(min=MIN_WHEELBASE_M * 2)
     gradient_ahead = felt.way_w[2] / length(felt.way_w[:2], least=0.1)
-    climb = share(gradient_ahead.abs(), CLIMB, CLIMB_SPAN) * share(speed_m_s, WALKING_M_S, WALKING_SPAN_M_S)
-    sounding = torch.maximum(torch.maximum(stubs.amax(0), share(higher_m[0].amax(0), TWIST_M, TWIST_SPAN_M)), climb)
+    cruise_h = blend(now.cruise_h, felt.base_vel_h, CRUISE_SMOOTHING)
+    struck_m = stubbed_m * (felt.feet_vel_h @ heading_h < STALLED_M_S).float()
+    sounding = alarming(felt, struck_m, cruise_h, gradient, gradient_ahead)
     alarm = torch.maximum(now.alarm - CALMING, blend(now.alarm, sounding, 0.5))
     wariness = (alarm + urge).clamp(0.0, 1.2)
 
     care = wariness.clamp(max=1.0)
-    wanted = RESPONSE_GAINS @ cues(felt, stubs, gradient_ahead) * (care * share(pace[0], 0, WALKING_M_S))
+    wanted = RESPONSE_GAINS @ cues(felt, stubs, gradient, gradient_ahead) * (care * share(pace[0], 0, WALKING_M_S))
     responses = Responses.unpack(blend(now.responses.pack()[: len(wanted)], wanted, SMOOTHING))
     stance_b = (responses.lean_m + responses.length_m * FRONT)[:, None] * X - responses.height_m * Z
     posture_b = wariness * WARY_STANCE_M + (FRONT @ soles_m) * (LEVELLING / 4 * FRONT[:, None] * Z) + stance_b
@@ -143,7 +158,12 @@ def react(now: Reflexes, phase: Tensor, trot: Tensor, pace: Tensor, felt: Felt, 
 
     unsteadiness = [torch.ones(1), felt.spin_b[:2].clamp(-4.0, 4.0), (LEFT / 2 @ soles_m)[None], felt.surplus_m_s[:1]]
     balance = care * (BALANCE_GAINS @ torch.cat(unsteadiness))
-    steps_m = torch.stack([responses.lift_m, responses.pull_m, responses.reach_m]) @ EACH_END.T + STUB_STEP_M[:, None] * stubs
+    steps_m = torch.stack([responses.lift_m, responses.pull_m, responses.reach_m]) @ EACH_END.T + STUB_STEP_M[:, None] * (
+        care * stubs
+    )
+    higher_m = ((torch.stack([BESIDE, IN_LINE]) - torch.eye(4)) @ soles_m).clamp(min=0.0)
     lift_m = (wariness * (WARY_LIFT_M + NEIGHBOUR_LIFT @ higher_m) + steps_m[0]).clamp(max=MAX_LIFT_M)
     swing_b = lift_m[:, None] * Z + steps_m[2][:, None] * X + BALANCE_SWINGS @ balance[4:]
-    return Reflexes(alarm, wariness, stubs, responses, posture_b, posture_b + BALANCE_SHIFTS @ balance[:4], swing_b, steps_m[1])
+    return Reflexes(
+        alarm, wariness, cruise_h, stubs, responses, posture_b, posture_b + BALANCE_SHIFTS @ balance[:4], swing_b, steps_m[1]
+    )

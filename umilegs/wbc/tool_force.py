@@ -70,6 +70,12 @@ class ForceEstimator:
         return felt.replace(past_commands=torch.cat([arm_command[None], felt.past_commands[:1]]))
 
 
+def undoubted(force_w: Tensor, arm_vel: Tensor) -> Tensor:
+    """What is left of a force once the errors of a quick arm are taken off."""
+    arm_rad_s = length(arm_vel)
+    return force_w * (1 - (DOUBT_N_S_RAD + SWING_DOUBT_N_S2_RAD2 * arm_rad_s) * arm_rad_s / length(force_w)).clamp(min=0.0)
+
+
 def give_way(
     now: GivingWay,
     force_w: Tensor,
