@@ -1,6 +1,6 @@
 """Ordinary motion under the real runtime and its default limits, in one run. It should never stop.
 
-python benchmarks/false_alarms.py MINUTES LOCALISER SEED
+python benchmarks/false_alarms.py MINUTES LOCALISER SEED [CONTROLLER]
 """
 
 import sys
@@ -17,7 +17,7 @@ from umilegs.trajectories.generator import KINDS, generate_episode
 
 minutes, localiser, seed = float(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 rng, played, stops = np.random.default_rng(seed), 0, []
-with Scenario(umilegs.load_controller(), seed, localiser) as scenario:
+with Scenario(umilegs.load_controller(*sys.argv[4:]), seed, localiser) as scenario:
     pilot = scenario.pilot
     scenario.press(Press.STAND, 15, State.STANDING)
     scenario.press(Press.GO, 0.5)

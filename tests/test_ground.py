@@ -59,9 +59,17 @@ def test_a_controller_that_does_not_climb_has_level_ground():
 def test_steps_are_expected_from_where_the_targets_rise_until_the_hind_feet_are_past(grade, rise_m, expects):
     steps, expected = StepsAhead(grade, np.zeros(3)), {}
     for x_cm in range(400):  # The tool is first lifted on the spot, which says nothing of the ground
-        steps.update(np.array([x_cm / 100, 0, 0.3 + np.interp(x_cm, (100, 170), (0, rise_m))]))
+        steps.update(np.array([x_cm / 100, 0, 0.3 + np.interp(x_cm, (100, 170), (0, rise_m))]), 0.3)
         expected[x_cm] = steps.are_expected
     assert [expected[x_cm] for x_cm in (90, 135, 250, 390)] == [False, expects, expects, False]
+
+
+@pytest.mark.parametrize(("heading_rad", "expects"), [(0, True), (1.4, False), (3, False)])
+def test_steps_are_taken_only_head_on_even_after_a_step_back(heading_rad, expects):
+    steps = StepsAhead(GRADE, np.zeros(3))
+    for x_m in np.r_[0:1:0.01, 1:0.8:-0.01]:
+        steps.update(np.array([x_m, 0, 0.2 * x_m]), heading_rad)
+    assert steps.are_expected == expects
 
 
 @pytest.mark.parametrize("sign", [1, -1])

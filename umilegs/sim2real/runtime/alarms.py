@@ -33,7 +33,8 @@ class Alarms:
         return self.guard.emergency(self.body.imu_quat, self.body.joint_pos, joint_vel)
 
     def to_catch(self) -> str | None:
-        if self.vitals.rehearsal.is_on_its_feet and (reason := self.guard.toppling(self.body, bool(self.tracker))):
+        tilt_deg = (self.tracker or self.body).coming_tilt_deg()
+        if self.vitals.rehearsal.is_on_its_feet and (reason := self.guard.toppling(self.body, tilt_deg, bool(self.tracker))):
             return reason
         if self.tracker and (reason := self.tracker.lost_footing()):
             return reason

@@ -14,8 +14,9 @@ FOOT_FRICTION = 0.8
 STUB_N = 32.0  # Ordinary motion reaches 24
 BRUSHING_M = 0.07  # Between the shins' centre lines
 HOOKED_S = 0.6
-STRUGGLE_N, STRUGGLE_SMOOTHING_S = 45.0, 0.6
-BROADSIDE_RATIO = 1.5
+CLIMBING_STRUGGLE_N, STRUGGLE_N, STRUGGLE_SMOOTHING_S = 45.0, 25.0, 0.6
+THRESHOLD_M, THRESHOLD_N = 0.06, 65.0  # A foot that strikes from higher up, or harder, has met an obstacle
+OBSTACLE_REMEMBERED_S = 3.0
 STUB_SMOOTHING_S = 0.03
 SLIP_SMOOTHING_S = 0.3
 DRIFT_SMOOTHING_S = 0.7
@@ -31,8 +32,10 @@ def is_near_another_leg(posture: Posture) -> Floats:
 
 class Footing:
     def __init__(self) -> None:
-        self.climbs = False
-        """Whether the robot is meant to step over what its feet meet. The tracker sets it."""
+        self.may_step = self.climbs = False
+        """Whether the robot can step over what its feet meet, and whether its targets ask it to. The tracker sets them."""
+        self.steps_over = False
+        """Whether a foot that strikes something is left to the controller, which finds each step that way."""
         self.stub_n = np.zeros(4)
         """The sideways force on each foot, beyond what friction can explain."""
         self.obstruction = np.zeros(4)
@@ -43,23 +46,33 @@ class Footing:
         self.drift_m_s = np.zeros(2)
         """The loaded feet's mean velocity in the localiser's world, of which `slip_m_s` is the mean size."""
         self._stubbed_s, self._footholds_w, self._loads_n = np.full(4, -np.inf), np.zeros((4, 2)), np.zeros(4)
-        self._struggle_n = np.zeros(4)
+        self._struggle_n, self._obstacle_s = np.zeros(4), -np.inf
 
     def update(self, now_s: float, elapsed_s: float, since_gap_s: float, body: Proprioception, base_pose_w: Floats) -> None:
+        self._feel_strikes(now_s, since_gap_s, body)
+        self._feel_slip(elapsed_s, since_gap_s, body, base_pose_w)
+
+    def _feel_strikes(self, now_s: float, since_gap_s: float, body: Proprioception) -> None:
         on_feet_b = body.forces.on_feet_b
         sideways_n = np.hypot(*(on_feet_b @ body.to_level[:2].T).T)
         self.stub_n = smoothed(self.stub_n, sideways_n - FOOT_FRICTION * body.foot_loads_n, TICK_S, STUB_SMOOTHING_S)
         self.stub_n *= since_gap_s > REGAINING_STEP_S
         if self.stub_n.max() > STUB_N / 2:
             self.stub_n *= ~is_near_another_leg(body.posture)
-        self._stubbed_s[self.stub_n > STUB_N] = now_s
+        is_struck = self.stub_n > STUB_N
+        self._stubbed_s[is_struck] = now_s
         self.is_hooked = now_s - self._stubbed_s < HOOKED_S
-        self.obstruction = self.stub_n / STUB_N
-        if self.climbs:  # It finds each step by striking it, ahead or behind
-            self._struggle_n = smoothed(self._struggle_n, self.stub_n.clip(0), TICK_S, STRUGGLE_SMOOTHING_S)
-            is_broadside = abs(on_feet_b[:, 1]) > BROADSIDE_RATIO * abs(on_feet_b[:, 0])
-            self.obstruction = np.maximum(self.obstruction * is_broadside, self._struggle_n / STRUGGLE_N)
+        self._struggle_n = smoothed(self._struggle_n, self.stub_n.clip(0), TICK_S, STRUGGLE_SMOOTHING_S)
+        heights_m = body.soles_b @ body.up_b + body.height_m
+        if (is_struck & ((heights_m > THRESHOLD_M) | (self.stub_n > THRESHOLD_N))).any():
+            self._obstacle_s = now_s
+        self.steps_over = self.climbs or (self.may_step and now_s - self._obstacle_s > OBSTACLE_REMEMBERED_S)
+        if self.steps_over:
+            self.obstruction = self._struggle_n / (CLIMBING_STRUGGLE_N if self.climbs else STRUGGLE_N)
+        else:
+            self.obstruction = self.stub_n / STUB_N
 
+    def _feel_slip(self, elapsed_s: float, since_gap_s: float, body: Proprioception, base_pose_w: Floats) -> None:
         calves_up_b = body.posture.link_poses[CALVES, :3, 2]  # A round foot rolls, about a point further along its calf
         footholds_w = placed(base_pose_w, body.posture.feet - body.kinematics.foot_radius_m[:, None] * calves_up_b)[:, :2]
         loads_n = np.minimum(body.foot_loads_n, self._loads_n)

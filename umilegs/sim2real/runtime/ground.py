@@ -1,5 +1,6 @@
 """The ground as the feet have found it, in the runtime's world."""
 
+import cmath
 import math
 
 import numpy as np
@@ -15,6 +16,8 @@ UNEVEN_FOR_S = 0.7  # The last foot to come up a step both raises the mean and m
 MIN_SPREAD_M2 = 1e-3  # Bounds the slope across feet that are nearly in a line
 EXPECTED_RISE_M, REMEMBERED_RISE_M = 0.015, 0.045
 FORGOTTEN_GRADE = 0.02  # So a rise is forgotten in 1.5 m, by when the hind feet have passed it
+WAY_SMOOTHING_M = 0.5  # So that a step back does not count as a change of way
+HEAD_ON_RAD = 0.8  # Sideways or backward, a foot that strikes a step cannot be lifted over it
 
 
 def steepest_grade(claims: Claims) -> float:
@@ -70,22 +73,27 @@ class Ground:
 
 
 class StepsAhead:
-    """Whether the targets have lately risen or sunk as they travelled. If not, a step is an obstacle like any other."""
+    """A controller that climbs can take a step head on. One is expected if the targets have lately risen or sunk on their way."""
 
     def __init__(self, max_grade: float, target_w: Floats) -> None:
         self.max_grade, self._last_w = max_grade, target_w
-        self._risen_and_sunk_m = np.zeros(2)
+        self._risen_and_sunk_m, self._way_b = np.zeros(2), 0j
 
-    def update(self, target_w: Floats) -> None:
+    def update(self, target_w: Floats, heading_rad: float) -> None:
         move_w, self._last_w = target_w - self._last_w, target_w
         travel_m = math.hypot(*move_w[:2])
         rise_m = min(max(move_w[2], -self.max_grade * travel_m), self.max_grade * travel_m)
         changes_m = np.array([rise_m, -rise_m]) - FORGOTTEN_GRADE * travel_m
         self._risen_and_sunk_m = (self._risen_and_sunk_m + changes_m).clip(0, REMEMBERED_RISE_M)
+        self._way_b = self._way_b * math.exp(-travel_m / WAY_SMOOTHING_M) + complex(*move_w[:2]) * cmath.rect(1, -heading_rad)
+
+    @property
+    def can_be_taken(self) -> bool:
+        return self.max_grade > 0 and abs(cmath.phase(self._way_b)) < HEAD_ON_RAD
 
     @property
     def are_expected(self) -> bool:
-        return bool(self._risen_and_sunk_m.max() > EXPECTED_RISE_M)
+        return self.can_be_taken and bool(self._risen_and_sunk_m.max() > EXPECTED_RISE_M)
 
 
 LEVEL = Ground()

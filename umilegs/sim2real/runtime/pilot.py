@@ -233,7 +233,8 @@ class Pilot:
 
     def _protect_posing(self) -> None:
         # Only in the last stage does the body sink. On uneven ground, what it meets early is the ground
-        is_propped_up = self.poser.move.is_in_last_stage and not self.poser.footholds and self.guard.is_propped_up(self.body)
+        is_sinking = self.poser.move.is_in_last_stage and not self.poser.footholds
+        is_propped_up = is_sinking and self.guard.is_propped_up(self.body, is_cautious=self._held_arm is not None)
         if self.state is State.LOWERING and (is_propped_up or self.poser.lean.is_hemmed_in):
             self._strand("something is in the way of lying down. Clear it, then press lie down")
         elif self.state is State.RISING and (self.guard.is_held_down(self.body) or self.poser.lean.is_hemmed_in):

@@ -20,12 +20,14 @@ URGENT_S = 0.5
 STIFFENING_S = 0.4
 FIRST_STIFFNESS = 0.05
 PRESSED_PACE = 0.25
-# The catch, tuned on blind trots and trips at up to 1 m/s. Slower or wider, it vaults; lower, its belly strikes the floor.
+# The catch, tuned on blind trots and trips at up to 1 m/s. Slower, it vaults; lower, its belly strikes the floor.
 LIFTING_S = 0.04
-BRACING_S = 0.06
-BRACED_S = 0.3
-LIFTED_SHARE, BRACED_SHARES = 0.4, np.array([1.25, 1.2, 0.58])  # Of each foot's place in the base frame when standing
-HOOKED_SHARE = 0.7  # Of its present angles, which a hooked leg keeps
+BRACING_S = 0.04
+BRACED_S = 0.22
+# Of each foot's place in the base frame when standing, the front ones first:
+LIFTED_SHARE = 0.4
+BRACED_SHARES = np.repeat([(1.1, 1.75, 0.53), (1.5, 1.75, 0.53)], 2, axis=0)
+HOOKED_STIFFNESS = 0.15  # A stiff leg would be a pole to vault over
 FOLDED_WITHIN_RAD = 0.7
 ARRIVED_WITHIN_RAD = 0.05
 SAG_RAD = 0.4
@@ -33,6 +35,8 @@ LADEN_N = 11.0  # Not much more, and the wrist of a folded arm gives way
 CATCH_UP_RAD_S = 2.0
 LIFTING_RAD_S = 4.0
 ARM_PATIENCE_S = 3.0
+# A body that sinks below this height may wedge a blocked arm, which then presses with more than it feels.
+SINKING_M, SINKING_FORCE_SHARE = 0.22, 0.6
 BOWED_SHARES = np.repeat([0.35, 0.65], LEG_JOINTS // 2)  # Of the way from lying to standing, for the front legs and the rear
 WIGGLE_S, BUZZ_RAD = 12.0, np.repeat([0.012, 0.005], [LEG_JOINTS, ARM_JOINTS])
 # Roll, pitch, yaw and surge, the arm's joints, and the gripper. The stiff-legged body rocks at about 1 Hz, so
@@ -163,8 +167,9 @@ class Poser:
             np.where(self.driven, kinematics.with_feet_at(self.raised, feet_b).clip(*self.ranges), self.lying)
             for feet_b in (np.c_[now_b[:, :2], LIFTED_SHARE * standing_b[:, 2]], BRACED_SHARES * standing_b)
         )
+        self._hooked_joints = np.flatnonzero(is_hooked.repeat(3))
         for pose in (lifted, braced):  # Lifting a foot that is hooked would pull that side down
-            pose[LEGS] += HOOKED_SHARE * is_hooked.repeat(3) * (body.joint_pos - pose)[LEGS]
+            pose[self._hooked_joints] = body.joint_pos[self._hooked_joints]
         stops = [lifted, braced, braced, mixed(braced, self.lying)]
         self._play(
             Move([commanded, *stops], [LIFTING_S, BRACING_S, 2 * BRACED_S, UNROCKING_S], np.inf, is_urgent=True), raised_at=3
@@ -192,6 +197,8 @@ class Poser:
         self._stiffness = min(self._stiffness + elapsed_s / STIFFENING_S, 1)
         targets = self._targets(elapsed_s, body, can_feel_arm, may_lean and not (self.is_caught or body.sits_back), offsets)
         command = Command(targets, self._stiffness * self.kp, self.kd, width_m)
+        if self.is_caught:
+            command.kp[self._hooked_joints] *= HOOKED_STIFFNESS
         if self.is_caught and (caught_s := self.move.played_s - elapsed_s) > LIFTING_S + BRACING_S:
             command.kd = self.slack_kd  # Damping cushions it, and then lets it sink
             command.kp[LEGS] *= np.clip(2 - caught_s / BRACED_S, 0, 1)
@@ -212,6 +219,8 @@ class Poser:
         if can_feel_arm:
             torque = kp * (arm_targets - body.joint_pos[ARM]) - kd * body.mean_joint_vel[ARM] - body.gravity_torque[ARM]
             pushing_n = float(np.linalg.norm(body.posture.tool_force(torque)))
-            arm_targets -= max(1 - self.force_limit_n / (pushing_n + 1e-6), 0) * torque / kp
+            is_wedging = self.is_arm_blocked and body.height_m < SINKING_M
+            limit_n = self.force_limit_n * (SINKING_FORCE_SHARE if is_wedging else 1)
+            arm_targets -= max(1 - limit_n / (pushing_n + 1e-6), 0) * torque / kp
         targets[ARM] = self._arm_targets = arm_targets
         return targets

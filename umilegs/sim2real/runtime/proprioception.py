@@ -95,10 +95,9 @@ class Proprioception:
         """Whether the arm has answered in each of the last few ticks."""
         return self._arm_unbroken_ticks >= ARM_RECOVERY_TICKS
 
-    @property
-    def coming_tilt_deg(self) -> Floats:
+    def coming_tilt_deg(self, ahead_s: float = TILT_AHEAD_S) -> Floats:
         """The sizes of pitch and roll, a moment ahead, beyond what the ground's slope or the controller's posture explains."""
-        up_b = self.up_b + TILT_AHEAD_S * cross(self.up_b, self.gyro) * self.is_fresh
+        up_b = self.up_b + ahead_s * cross(self.up_b, self.gyro) * self.is_fresh
         tilt_deg = np.degrees(np.arctan2(up_b[:2], up_b[2]))
         slope_deg = np.degrees(np.arctan(self.slope_b)).clip(-MAX_EXCUSED_DEG, MAX_EXCUSED_DEG)
         return np.asarray(abs(tilt_deg - tilt_deg.clip(slope_deg.clip(max=0), slope_deg.clip(0))) - self._usual_tilt_deg)

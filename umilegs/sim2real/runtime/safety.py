@@ -14,6 +14,7 @@ from umilegs.wbc.loading import Description
 STRAINED_SHARE = 0.95
 NEAR_MISS_M = 0.03  # What keeping clear may cost the tool before the robot holds
 LYING_HEIGHT_M, BELLY_DOWN_M = 0.08, 0.17  # Of the base: on the floor, and where its underside may first touch
+LEVEL_BELLY_DOWN_M = 0.13  # The same, while it is lowered slowly and level
 TOPPLING_DEG, STIFF_TOPPLING_DEG = np.array([35, 30]), np.array([24, 19])  # Pitch and roll. Stiff legs cannot step
 PROPPED_ALLOWANCE_N, UNKNOWN_LOAD_N = 10.0, 50.0
 LIFTED_M, MIN_HELD_DOWN_N = 0.15, 30.0  # By that height, the estimate has forgotten the floor
@@ -60,17 +61,18 @@ class Guard:
             return f"{self.names[self._relaxed_s.argmin()]} has been at its torque limit for {self.limits.strain_s:g} s"
         return None
 
-    def toppling(self, body: Proprioception, is_controlled: bool) -> str | None:
-        is_toppling = (body.coming_tilt_deg > (TOPPLING_DEG if is_controlled else STIFF_TOPPLING_DEG)).any()
+    def toppling(self, body: Proprioception, tilt_deg: Floats, is_controlled: bool) -> str | None:
+        is_toppling = (tilt_deg > (TOPPLING_DEG if is_controlled else STIFF_TOPPLING_DEG)).any()
         return "the robot is losing its balance" if is_toppling and body.height_m > BELLY_DOWN_M else None
 
     def tare(self, body: Proprioception) -> None:
         """While standing free, since a computer and a battery weigh more than the model says."""
         self._lift_n = float(body.forces.on_body_b @ body.up_b)
 
-    def is_propped_up(self, body: Proprioception) -> bool:
+    def is_propped_up(self, body: Proprioception, is_cautious: bool) -> bool:
+        is_clear = body.is_fresh and body.height_m > (LEVEL_BELLY_DOWN_M if is_cautious else BELLY_DOWN_M)
         lift_n = body.forces.on_body_b @ body.up_b - self._lift_n
-        return body.is_fresh and body.height_m > BELLY_DOWN_M and bool(lift_n > self.limits.force_n + PROPPED_ALLOWANCE_N)
+        return is_clear and bool(lift_n > self.limits.force_n + PROPPED_ALLOWANCE_N)
 
     def is_held_down(self, body: Proprioception) -> bool:
         """Call it through a rise. What the robot weighs beyond its model is known once its belly is off the floor."""

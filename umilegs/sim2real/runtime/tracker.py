@@ -45,7 +45,7 @@ GIVING_UP_S = 0.8
 # Ordinary motions reach about 20 deg of pitch or roll a moment ahead, a heading lag of 1.7 rad for an instant, 0.12 m/s of slip
 # and 0.04 m/s of drift.
 STUMBLING_DEG, TRIPPING_DEG = np.array([27, 25]), 12.0
-CLIMBER_TRIPPING_DEG = np.array([27, 20])
+CLIMBING_AHEAD_S = 0.05  # Each step up rocks the body quickly, but not far
 LAG_RAD = 1.55
 LAG_S = 0.4
 MAX_LAG_RAD = 2.1
@@ -134,8 +134,8 @@ class Tracker:
             self._sensed_s = now_s
         self.base.append(now_s, base_w, self.ground.under_feet_m(body.foot_weights) + body.height_m)
         target_w, soon_w = np.concatenate(self.plan.at([now_s, now_s + LAG_AHEAD_S]), 1)
-        self._steps_ahead.update(soon_w[:3])
-        self.footing.climbs = self._steps_ahead.are_expected
+        self._steps_ahead.update(soon_w[:3], heading_of(self.base_pose_w))
+        self.footing.may_step, self.footing.climbs = self._steps_ahead.can_be_taken, self._steps_ahead.are_expected
         self.miss_m = float(np.linalg.norm(tool_w[:3] - target_w[:3]))
         self.miss_deg = float(np.degrees(angle_between(tool_w[3:], target_w[3:])))
         turned_rad = heading_of(self.base_pose_w) + LAG_AHEAD_S * body.gyro[2]
@@ -206,6 +206,9 @@ class Tracker:
     def _is_climbing(self) -> bool:
         return self.footing.climbs and bool(self.footing.is_hooked.any() or not self.ground.is_even)
 
+    def coming_tilt_deg(self) -> Floats:
+        return self.body.coming_tilt_deg(CLIMBING_AHEAD_S) if self._is_climbing else self.body.coming_tilt_deg()
+
     @property
     def _feet_w(self) -> Floats:
         return placed(self.base_pose_w, self.body.posture.feet.mean(0))
@@ -249,8 +252,8 @@ class Tracker:
 
     def lost_footing(self) -> str | None:
         """Why the controller, which steps to keep its balance, can no longer do so. A wall holds the body up; a kerb does not."""
-        tripping_deg = CLIMBER_TRIPPING_DEG if self.footing.climbs else TRIPPING_DEG
-        if self.footing.is_hooked.any() and (self.body.coming_tilt_deg > tripping_deg).any():
+        is_hooked = self.footing.is_hooked.any() and not self.footing.steps_over
+        if is_hooked and (self.coming_tilt_deg() > TRIPPING_DEG).any():
             return "the robot has tripped"
         return "the feet are skidding" if self.footing.slip_m_s > SKID_M_S else None
 
@@ -258,7 +261,7 @@ class Tracker:
         """Why the robot should stop walking."""
         if self._lasting("lag", self.lag_rad > LAG_RAD, self.now_s) >= LAG_S or self.lag_rad > MAX_LAG_RAD:
             return "the targets turn faster than the legs can follow"
-        if (self.body.coming_tilt_deg > STUMBLING_DEG).any():
+        if (self.coming_tilt_deg() > STUMBLING_DEG).any():
             return "the robot has stumbled"
         return "the feet are slipping" if self.footing.slip_m_s > SLIP_M_S else self.drift()
 
