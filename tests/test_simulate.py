@@ -240,6 +240,20 @@ def test_a_gap_in_the_arms_state_is_not_felt_as_a_force():
     assert max(forces_n) < 15 and not scenario.pilot.fault
 
 
+def test_the_speed_that_is_gained_in_a_gap_does_not_run_the_estimate_away():
+    scenario, errors_m = started(), []
+    robot, tracker = scenario.robot, scenario.pilot.tracker
+    robot.data.xfrc_applied[1, 2] = 350  # The robot hops, and its state stops until it has landed
+    scenario.run(0.04)
+    robot.data.xfrc_applied[1, 2] = 0
+    faults.freeze_pose(scenario, 1)
+    faults.FAULTS["state-gap"].inject(scenario, 1)
+    scenario.run(0.3)
+    scenario.before_tick.append(lambda: errors_m.append(tracker.base_pose_w[2, 3] - robot.data.qpos[2]))
+    scenario.run(0.3)
+    assert np.ptp(errors_m) < 0.03
+
+
 def test_an_arm_that_keeps_missing_ticks_is_named():
     scenario = started()
     scenario.before_tick.append(lambda: setattr(scenario.world.arm, "is_silent", scenario.robot.steps % 40 < 10))

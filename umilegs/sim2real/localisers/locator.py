@@ -38,7 +38,8 @@ class Locator:
         self.feed_problem, self._jump = "", ""
         self.is_trusted, self.mount_check = True, MountCheck()
         self._recent: deque[Fix] = deque(maxlen=ANCHORING_FIXES)
-        self._miss_w = np.zeros(3)
+        self.miss_w = np.zeros(3)
+        """How far a gap in the sensors has left the estimate from the localiser's poses."""
 
     @property
     def problem(self) -> str:
@@ -74,7 +75,7 @@ class Locator:
             )
         from_floor = np.linalg.inv(as_matrix(base[:3, 3] - (0, 0, base_height_m), Rotation.from_euler("z", heading_of(base))))
         self.to_world, self.base_pose_w = from_floor @ self.upright, as_row(from_floor @ base)
-        self.heard_s, self._jump, self._miss_w, self.is_trusted = self._recent[-1].time_s, "", np.zeros(3), True
+        self.heard_s, self._jump, self.miss_w, self.is_trusted = self._recent[-1].time_s, "", np.zeros(3), True
 
     def follow(self, fix: Fix, estimated_then_w: Floats, height_then_m: float, is_estimate_doubtful: bool) -> None:
         """Small jumps are the estimator's to absorb. Following a large one would walk the robot across the room.
@@ -83,7 +84,7 @@ class Locator:
         """
         pose_w = as_row(self.to_world @ from_row(fix.pose) @ self.base_in_marker)
         miss_w, turn_rad = pose_w[:3] - estimated_then_w[:3], angle_between(pose_w[3:], estimated_then_w[3:])
-        jump_m = max(float(np.linalg.norm(miss_w - self._miss_w)), abs(pose_w[2] - height_then_m))
+        jump_m = max(float(np.linalg.norm(miss_w - self.miss_w)), abs(pose_w[2] - height_then_m))
         if jump_m > self.limits.pose_jump_m or turn_rad > MOST_TURN_JUMP_RAD:
             self._jump = f"jumped by {jump_m:.2f} m and {np.degrees(turn_rad):.0f} deg"
         elif fix.time_s > self.heard_s and self.is_trusted:
@@ -91,5 +92,5 @@ class Locator:
             too_high_m -= np.clip(too_high_m, -HEIGHT_DEADBAND_M, HEIGHT_DEADBAND_M)
             self.to_world[2, 3] -= too_high_m * min(fix.time_s - self.heard_s, 0.1) / HEIGHT_CORRECTION_S
             self.base_pose_w, self.heard_s, self._jump = pose_w, fix.time_s, ""
-            if is_estimate_doubtful or np.linalg.norm(miss_w) < np.linalg.norm(self._miss_w):
-                self._miss_w = miss_w
+            if is_estimate_doubtful or np.linalg.norm(miss_w) < np.linalg.norm(self.miss_w):
+                self.miss_w = miss_w

@@ -75,7 +75,7 @@ class Footing:
     def _feel_slip(self, elapsed_s: float, since_gap_s: float, body: Proprioception, base_pose_w: Floats) -> None:
         calves_up_b = body.posture.link_poses[CALVES, :3, 2]  # A round foot rolls, about a point further along its calf
         footholds_w = placed(base_pose_w, body.posture.feet - body.kinematics.foot_radius_m[:, None] * calves_up_b)[:, :2]
-        loads_n = np.minimum(body.foot_loads_n, self._loads_n)
+        loads_n = np.minimum(body.foot_loads_n, self._loads_n) * body.is_touching
         if (is_planted := loads_n > LOADED_N).any() and since_gap_s > GAP_S and elapsed_s > TICK_S / 2:
             speeds = (footholds_w - self._footholds_w)[is_planted] / elapsed_s
             shares = loads_n[is_planted] / loads_n[is_planted].sum()

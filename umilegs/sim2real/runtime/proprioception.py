@@ -17,6 +17,7 @@ TILT_AHEAD_S = 0.1
 MAX_EXCUSED_DEG = np.array([15, 6])  # Of pitch and roll. Any more, and a fall on a slope would be caught too late
 SITTING_BACK_DEG = 20.0  # They reach 28
 ARM_RECOVERY_TICKS = 5  # After a gap: three readings give an acceleration, and its motors catch up with their targets
+TOUCHING_N = 8.0
 MAX_READING = 1e5  # No reading in SI units or counts comes near it
 
 
@@ -106,6 +107,11 @@ class Proprioception:
         """The level force on anything but the feet and the hand. On a knee, about half of it is felt."""
         force_b = self.forces.on_body_b - self.forces.on_tool_b * can_feel_arm
         return np.asarray(force_b - (force_b @ self.up_b) * self.up_b)
+
+    @property
+    def is_touching(self) -> Floats:
+        """Whether each foot's own sensor has felt the ground all through the last tick."""
+        return self.foot_sensors.newtons(self.legs["foot_force"].min(0), self.foot_loads_n) > TOUCHING_N
 
     @property
     def foot_weights(self) -> Floats:

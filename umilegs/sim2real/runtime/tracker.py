@@ -12,6 +12,7 @@ from umilegs.sim2real.localisers.locator import Locator
 from umilegs.sim2real.runtime.footing import GAP_S, Footing
 from umilegs.sim2real.runtime.ground import Ground, StepsAhead
 from umilegs.sim2real.runtime.kinematics import placed
+from umilegs.sim2real.runtime.odometry import Odometry
 from umilegs.sim2real.runtime.plan import History, Plan
 from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.sim2real.runtime.reach import Reach
@@ -52,6 +53,7 @@ MAX_LAG_RAD = 2.1
 LAG_AHEAD_S = 0.2
 SLIP_M_S = 0.25
 SKID_M_S = 0.4
+CLIMBING_SLIP_M_S = 0.15  # Feet slide off edges
 DRIFT_M_S = 0.1
 
 
@@ -93,7 +95,7 @@ class Tracker:
         self.ground, self._steps_ahead = Ground(reach.max_grade), StepsAhead(reach.max_grade, tool_w[:3])
         self.plan = Plan(now_s, tool_w, width_m, limits, reach, self.ground)
         self.miss_m = self.miss_deg = self.lag_rad = 0.0
-        self.footing = Footing()
+        self.footing, self._odometry = Footing(), Odometry()
         self._lasting, self.is_giving_way = Lasting(), False
         self._sensed_s, self._gap_s, self._gave_up_s = now_s, -np.inf, -np.inf
         self._stepping_s = -np.inf
@@ -110,6 +112,7 @@ class Tracker:
         self._elapsed_s, self.now_s = now_s - self.now_s, now_s
         controller.force_limit_n = self.plan.force_limit_n if body.is_arm_unbroken else np.inf  # A gap feels like a force
         readings = body.readings()
+        readings["accel"] = self._odometry.amended(readings["accel"], self._elapsed_s, body)
         if has_arm:
             self._arm_pos = body.joint_pos[ARM]
         else:
@@ -132,7 +135,7 @@ class Tracker:
             self.footing.update(now_s, now_s - self._sensed_s, now_s - self._gap_s, body, self.base_pose_w)
             self._feel_ground()
             self._sensed_s = now_s
-        self.base.append(now_s, base_w, self.ground.under_feet_m(body.foot_weights) + body.height_m)
+        self.base.append(now_s, base_w, self._height_by_feet_m())
         target_w, soon_w = np.concatenate(self.plan.at([now_s, now_s + LAG_AHEAD_S]), 1)
         self._steps_ahead.update(soon_w[:3], heading_of(self.base_pose_w))
         self.footing.may_step, self.footing.climbs = self._steps_ahead.can_be_taken, self._steps_ahead.are_expected
@@ -155,11 +158,17 @@ class Tracker:
 
     def _feel_ground(self) -> None:
         body, ground, now_s = self.body, self.ground, self.now_s
-        ground.update(
-            now_s, now_s - self._sensed_s, placed(self.base_pose_w, body.soles_b), body.foot_loads_n, self.is_stepping(now_s)
-        )
+        soles_w = placed(self.base_pose_w, body.soles_b) + self.locator.miss_w
+        loads_n = body.foot_loads_n * body.is_touching  # A quick swing may look like a load to the leg
+        ground.update(now_s, now_s - self._sensed_s, soles_w, loads_n, self.is_stepping(now_s))
         slope = complex(*ground.slope_w) * np.exp(-1j * heading_of(self.base_pose_w))
         body.slope_b = np.array([slope.real, slope.imag])
+
+    def _height_by_feet_m(self) -> float:
+        """Of the base. Feet that step on uneven ground say nothing of it."""
+        if not self.ground.is_even and self.is_stepping(self.now_s):
+            return float(self.base_pose_w[2, 3] + self.locator.miss_w[2])
+        return self.ground.under_feet_m(self.body.foot_weights) + self.body.height_m
 
     def is_stepping(self, now_s: float) -> bool:
         return now_s - self._stepping_s < STILL_FOR_S
@@ -205,6 +214,10 @@ class Tracker:
     @property
     def _is_climbing(self) -> bool:
         return self.footing.climbs and bool(self.footing.is_hooked.any() or not self.ground.is_even)
+
+    @property
+    def _slip_m_s(self) -> float:
+        return self.footing.slip_m_s - CLIMBING_SLIP_M_S * self._is_climbing
 
     def coming_tilt_deg(self) -> Floats:
         return self.body.coming_tilt_deg(CLIMBING_AHEAD_S) if self._is_climbing else self.body.coming_tilt_deg()
@@ -255,7 +268,7 @@ class Tracker:
         is_hooked = self.footing.is_hooked.any() and not self.footing.steps_over
         if is_hooked and (self.coming_tilt_deg() > TRIPPING_DEG).any():
             return "the robot has tripped"
-        return "the feet are skidding" if self.footing.slip_m_s > SKID_M_S else None
+        return "the feet are skidding" if self._slip_m_s > SKID_M_S else None
 
     def unsteadiness(self) -> str | None:
         """Why the robot should stop walking."""
@@ -263,7 +276,7 @@ class Tracker:
             return "the targets turn faster than the legs can follow"
         if (self.coming_tilt_deg() > STUMBLING_DEG).any():
             return "the robot has stumbled"
-        return "the feet are slipping" if self.footing.slip_m_s > SLIP_M_S else self.drift()
+        return "the feet are slipping" if self._slip_m_s > SLIP_M_S else self.drift()
 
     def drift(self, for_s: float = 0) -> str | None:
         is_drifting = self._lasting("drift", np.hypot(*self.footing.drift_m_s) > DRIFT_M_S, self.now_s) >= for_s
