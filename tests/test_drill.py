@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import umilegs
+from umilegs.configs.robot import JOINTS
 from umilegs.sim2real.drill import faults, judge, random_runs
 from umilegs.sim2real.drill.scenario import Scenario
-from umilegs.sim2real.runtime.operator import BIT, Press
+from umilegs.sim2real.runtime.operator import Press
 from umilegs.sim2real.runtime.safety import Guard
-from umilegs.sim2real.runtime.sources import Teleoperation
 from umilegs.sim2real.runtime.states import State
 from umilegs.sim2real.runtime.tracker import Tracker
 
@@ -65,17 +66,20 @@ def test_the_judge_sees_a_press_that_lasts(holding):
 
 
 @pytest.mark.parametrize("is_guarded", [True, False])
-def test_the_camera_strikes_the_head_only_without_the_guard(holding, monkeypatch, is_guarded):
-    """Everything before the guard is switched off, so that it alone stands in the way."""
-    steer = Teleoperation.steer
-    monkeypatch.setattr(
-        Teleoperation, "steer", lambda own, now_s, plan, _, nudge, __: steer(own, now_s, plan, plan.pose_at(now_s), nudge, False)
-    )
+def test_the_arm_strikes_the_head_only_without_the_guard(holding, monkeypatch, is_guarded):
+    """The controller folds the arm into the head. Everything before the guard is switched off, so that it alone is in the way."""
+    controller, start_s = holding.pilot.controller, holding.robot.time_s
+    step, folding = controller.step, np.zeros(JOINTS)
+    folding[[controller.joint_names.index(name) for name in ("joint2", "joint3", "joint4")]] = -0.15, -0.6, -1.1
+
+    def reckless(**readings):
+        step(**readings)
+        return controller.default_pose + folding * min((readings["time"] - start_s) / 2, 1)
+
+    monkeypatch.setattr(controller, "step", reckless)
     monkeypatch.setattr(Tracker, "give_up", lambda *_: None)
     monkeypatch.setattr(Tracker, "give_way", lambda *_: None)
-    holding.pilot.plan.reach = None
     if not is_guarded:
         monkeypatch.setattr(Guard, "cleared", lambda _, command, body: command)
-    holding.robot.keys = BIT["Right"]
-    holding.press(Press.TAKE_OVER, 6)
+    holding.run(3)
     assert (judge.STRUCK not in holding.judge.problems) == is_guarded

@@ -110,7 +110,7 @@ class Tracker:
     def step(self, now_s: float, stance: Stance, last_targets: Floats, has_arm: bool) -> Floats:
         controller, locator, body = self.controller, self.locator, self.body
         self._elapsed_s, self.now_s = now_s - self.now_s, now_s
-        controller.force_limit_n = self.plan.force_limit_n if body.is_arm_unbroken else np.inf  # A gap feels like a force
+        controller.force_limit_n = self._controllers_limit_n()
         readings = body.readings()
         readings["accel"] = self._odometry.amended(readings["accel"], self._elapsed_s, body)
         if has_arm:
@@ -147,6 +147,17 @@ class Tracker:
         if abs(speeds[LEGS]).max() > STILL_RAD_S or self.is_giving_way or self._retreat:
             self._stepping_s = now_s
         return joint_targets
+
+    def _controllers_limit_n(self) -> float:
+        """A gap feels like a force to it. So does a hard footfall, after which a steady drag would keep it giving way."""
+        if not self.body.is_arm_unbroken:
+            return np.inf
+        is_needless = self.controller.given_way_w.any() and self.plan.force_limit_n == self.limits.force_n and self._is_eased
+        return self.plan.force_limit_n / (EASED_SHARE if is_needless else 1)
+
+    @property
+    def _is_eased(self) -> bool:
+        return math.hypot(*self.body.forces.on_tool_b) < EASED_SHARE * self.limits.force_n
 
     def _with_obedient_arm(self) -> dict[str, Floats]:
         """The joints as they would read if the arm worked. The controller would lean and walk to fight one that does not."""
@@ -251,9 +262,9 @@ class Tracker:
     def _blockage(self) -> str | None:
         """A chunk with a limit of its own means to lean on something. At the operator's limit, the task has gone wrong."""
         given_way_m = math.hypot(*self.controller.given_way_w) * (self.plan.force_limit_n == self.limits.force_n)
-        is_far = given_way_m > SMALL_MISS_SHARE * self.limits.tool_error_m and math.hypot(*self.tool_force_w) > MIN_FORCE_N
+        is_far = given_way_m > SMALL_MISS_SHARE * self.limits.tool_error_m
         is_blocked = self._lasting("given way", given_way_m > GIVEN_WAY_M, self.now_s) >= GIVEN_WAY_S or is_far
-        return f"the tool is blocked, at the limit of {self.limits.force_n:g} N" if is_blocked else None
+        return f"the tool is blocked, at the limit of {self.limits.force_n:g} N" if is_blocked and not self._is_eased else None
 
     def _miss(self) -> str | None:
         limits, now_s = self.limits, self.now_s

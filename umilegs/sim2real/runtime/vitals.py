@@ -53,7 +53,8 @@ class Vitals:
         commanded, measured = self._torques
         obeys = abs(commanded - measured) < DEAD_SHARE_OF_LIMIT * self.torque_limit + DEAD_SHARE_OF_COMMAND * abs(commanded)
         obeys[LEGS] |= not body.is_fresh
-        obeys[ARM] |= self._arm_age_s > HARMLESS_DELAY_S
+        if not body.is_arm_unbroken:  # It has missed commands, and is catching up
+            self._torques[:, ARM], obeys[ARM] = 0, True
         if is_slack or was_stalled or not body.is_fresh:
             self._torques[:], obeys[:] = 0, True
         self._obeyed_s[obeys] = now_s
