@@ -42,15 +42,20 @@ SPREADS = {
     (reflexes, "LEVELLING"): 0.1,
     (reflexes, "STUB_LAG_RAD"): 0.15,
     (reflexes, "OVERRUN_M"): 0.015,
+    (reflexes, "TWIST_M"): 0.01,
+    (reflexes, "STRIKE_M"): 0.02,
+    (reflexes, "SLOPE"): 0.06,
+    (reflexes, "CALMING"): 0.002,
+    (gait_prior, "WARY_HZ"): 0.2,
     (gait_prior, "WARY_LEADS_RAD"): 0.12,
     (gait_prior, "WARY_STUMBLE_SHARE"): 0.25,
 }
 FIRST = {key: torch.as_tensor(getattr(*key)) for key in SPREADS}
 # The kind of ground, its least and greatest size, and its share of the courses.
 GROUNDS: dict[str, tuple[GroundKind | None, float, float, float]] = {
-    "up": ("stairs", 0.09, 0.17, 0.42),
-    "down": ("stairs", -0.17, -0.08, 0.2),
-    "kerb": ("kerb", 0.06, 0.14, 0.22),
+    "up": ("stairs", 0.09, 0.17, 0.33),
+    "down": ("stairs", -0.17, -0.08, 0.25),
+    "kerb": ("kerb", 0.06, 0.14, 0.26),
     "ramp": ("ramp", -20, 20, 0.08),
     "level": (None, 0, 0, 0.08),
 }

@@ -2,14 +2,16 @@ import copy
 
 import numpy as np
 import pytest
+import torch
 
 import umilegs
 from umilegs.configs.challenge import Challenge
 from umilegs.configs.recipes import RECIPES
 from umilegs.envs.course import require_walk
 from umilegs.errors import UserError
-from umilegs.sim2real.replay import Replay, replay
+from umilegs.sim2real.replay import Replay, opened, replay
 from umilegs.sim2real.sections import Claim, carries, claims_of, judged, there_and_back
+from umilegs.wbc.controller import Memory
 from umilegs.wbc.loading import BUNDLED
 
 CARRY = carries(1, 0)[0]
@@ -51,6 +53,19 @@ def test_what_no_such_robot_could_do_fails(episode, challenge):
     claim = Claim(str(challenge), [episode], {"challenge": challenge})
     assert not judged(claim, [played(episode)]).reasons
     assert judged(claim, [played(episode, challenge=challenge)]).reasons
+
+
+def test_a_kerb_raises_the_alarm_and_a_level_walk_does_not(monkeypatch):
+    controller, _ = opened(BUNDLED)
+    step, alarms = controller.step, []
+
+    def watched(**readings):
+        alarms.append(float(Memory.unpack(torch.tensor(controller._memory)).gait.reflexes.alarm))
+        return step(**readings)
+
+    monkeypatch.setattr(controller, "step", watched)
+    assert played(CARRY).failure is None and np.mean(alarms) < 0.1
+    assert played(CARRY, challenge=Challenge(ground="kerb", ground_size=0.08)).failure is None and max(alarms) > 0.9
 
 
 def test_ground_that_no_episode_would_reach_is_refused():

@@ -109,4 +109,5 @@ def fine_tuning(recipe: Settings, parent: Settings) -> Settings:
     """The recipe's sizes, with all that the parent's networks depend on, and gentler steps."""
     inherited = {name: msgspec.to_builtins(getattr(parent, name)) for name in ("task", "reward", "controller")}
     ppo = {name: getattr(parent.ppo, name) for name in ("critic_hidden", "discount", "gae_lambda", "entropy", "smoothness")}
+    inherited["motions"] = {"demanding_share": parent.motions.demanding_share}
     return overridden(recipe, inherited | {"ppo": ppo | {"target_kl": 0.01, "learning_rate": 2e-4}}, "--from")

@@ -35,8 +35,8 @@ LOAD_SHIFT = 0.77
 # A rugged controller goes faster, stands taller for a high wrist, leans against a force or a slope, and varies its style.
 RUGGED_PACE, RISE_M = torch.tensor([1.7, 0.7, 1.6]), 0.05
 LEANING_SHARE, MAX_LEAN_M, SLOPE_LEAN_M = 0.8, 0.13, 0.12
-WARY_HZ, WARY_UNLOADING, WARY_LEADS_RAD = 0.3, 0.38, torch.tensor([0.5, 0.17, 0.65])
-WARY_STUMBLE_SHARE = 0.4  # On a slope the capture point says little
+WARY_HZ, WARY_UNLOADING, WARY_LEADS_RAD = 0.55, 0.38, torch.tensor([0.31, 0.18, 0.7])
+WARY_STUMBLE_SHARE = 0.59  # On a slope the capture point says little
 STYLES = 9
 STEP_HEIGHTS, CADENCE, POSTURE, WARINESS = slice(4), 4, slice(5, 8), 8  # The posture is the body's height, pitch and lean
 STYLE_SCALES = torch.tensor([0.12] * 4 + [1.2, 0.08, 0.06, 0.1, 0.8])
