@@ -13,13 +13,15 @@ from umilegs.configs.robot import TICK_S
 from umilegs.errors import UserError
 from umilegs.wbc.loading import load_controller
 
+NOT_SENSED = ("elapsed_s", "pose_age_s", "stance", "force_limit_n", "memory")
+
 
 def controller(seconds: float) -> dict[str, Any]:
     """Whole `step` calls on one core, against the control period."""
     bundled = load_controller()
     readings: dict[str, Any] = {name: np.array(value) for name, value in bundled.description.reference_inputs.items()}
     targets = readings.pop("target_pos"), readings.pop("target_quat")
-    sensed = {name: value for name, value in readings.items() if name not in ("elapsed_s", "pose_age_s", "stance", "memory")}
+    sensed = {name: value for name, value in readings.items() if name not in NOT_SENSED}
     durations_s: list[float] = []
     finish = time.perf_counter() + seconds
     while (started := time.perf_counter()) < finish:
