@@ -91,6 +91,13 @@ def test_options_override_the_file_which_overrides_the_recipe():
     assert (settings.controller.hidden, settings.controller.estimator) == ((8, 4), True)
 
 
+@pytest.mark.parametrize("backend", ["compiled", "physx"])
+def test_fine_tuning_practises_all_that_the_parent_did_and_the_back_end_has(backend):
+    settings = train.new_run(build_parser().parse_args(["train", "--from", "bundled", "--backend", backend])).settings
+    assert settings.motions.demanding_share > 0 and settings.task.drag_n > 0
+    assert (settings.task.terrain_share > 0) == (backend == "compiled")
+
+
 def test_the_bundled_controller_passes_and_the_report_stands_alone(capfd):
     Path(name := "<b>&.onnx").write_bytes(BUNDLED.read_bytes())
     assert main(["check", name, "--json", "--episodes", "12", "--report", "report.html"]) == 0

@@ -51,10 +51,14 @@ def overrides(options: argparse.Namespace) -> Callable[[Settings], Settings]:
     in_file = read_changes(options.config) if options.config else {}
     measured = {"task": {"motor_delay_ms": delay_range_ms(options.calibration)}} if options.calibration else {}
 
-    def with_overrides(settings: Settings) -> Settings:
+    def laid_over(settings: Settings) -> Settings:
         settings = overridden(overridden(settings, in_file, str(options.config)), measured, str(options.calibration))
-        settings = overridden(settings, given_settings(options), "on the command line")
-        require_consistent(settings)
+        return overridden(settings, given_settings(options), "on the command line")
+
+    def with_overrides(settings: Settings) -> Settings:
+        if laid_over(settings).backend == "physx":  # It has no terrain, so a recipe's or a parent's is left out
+            settings = overridden(settings, {"task": {"terrain_share": 0}}, "physx")
+        require_consistent(settings := laid_over(settings))
         return settings
 
     return with_overrides
