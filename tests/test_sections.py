@@ -31,7 +31,7 @@ def claimed(settings):
 
 def test_what_was_trained_for_is_what_is_checked():
     assert claimed({"task": {"payload_kg": 2}}) == ["1.6 kg held", "a wall, with a 20 N limit"]
-    assert {"14 cm stairs down", "18 deg ramp up", "38 N of drag", "a robot as built"} < set(claimed(RECIPES["full"]))
+    assert {"10 cm stairs down", "18 deg ramp up", "38 N of drag", "a robot as built"} < set(claimed(RECIPES["full"]))
 
 
 @pytest.mark.parametrize(

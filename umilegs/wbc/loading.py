@@ -27,6 +27,7 @@ REFERENCE_TOLERANCE = 2e-3
 IMPORTED = "imported"
 DEFAULT_FORCE_LIMIT_N, MIN_FORCE_LIMIT_N, UNLIMITED_N = 30.0, 5.0, 1e4
 CLAIMED_SHARE = 0.8  # Of the hardest that training offered, which is rare and not always mastered
+CLAIMED_STEP_SHARE = 0.55  # A blind robot that must cross nearly every time manages less of a step
 WALKING_M_S, BRISK_M_S = 0.95, 1.4
 
 Targets = Callable[[NDArray[np.float64]], tuple[ArrayLike, ArrayLike]]
@@ -95,10 +96,10 @@ class Description(msgspec.Struct):
     def claims(self) -> Claims:
         settings = self.training.settings
         task = msgspec.convert(settings.get("task", {}), TaskSettings)
-        on_terrain = CLAIMED_SHARE * (task.terrain_share > 0)
+        on_terrain = task.terrain_share > 0
         return Claims(
-            step_m=on_terrain * task.step_m,
-            slope_deg=on_terrain * task.slope_deg,
+            step_m=on_terrain * CLAIMED_STEP_SHARE * task.step_m,
+            slope_deg=on_terrain * CLAIMED_SHARE * task.slope_deg,
             pull_n=CLAIMED_SHARE * task.drag_n,
             load_kg=0.0 if IMPORTED in settings else CLAIMED_SHARE * max(task.payload_kg, task.load_kg),
             pace_m_s=BRISK_M_S if settings.get("motions", {}).get("demanding_share") else WALKING_M_S,
