@@ -25,7 +25,7 @@ from umilegs.trajectories.episode import SCORED_FROM_S, Episode
 from umilegs.wbc.controller import WholeBodyController
 from umilegs.wbc.figures import COLUMNS, LOST, TIPPED, Trial
 from umilegs.wbc.fleet import Fleet
-from umilegs.wbc.importing import ImportedController
+from umilegs.wbc.imported import ImportedController
 from umilegs.wbc.loading import IMPORTED, Controller, Stance
 from umilegs.wbc.networks import actor_of, stored_networks
 

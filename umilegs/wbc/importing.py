@@ -1,6 +1,5 @@
 """A controller that UMI on Legs trained in Isaac Gym, as one of our files."""
 
-import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,20 +7,18 @@ from typing import Any
 import msgspec
 import numpy as np
 import torch
-from torch import Tensor
 
 from umilegs.configs.layers import overridden
 from umilegs.configs.paper import PaperSettings
 from umilegs.configs.robot import JOINTS, TICK_S
-from umilegs.configs.settings import ControllerSettings
 from umilegs.envs.maths.record import padded
-from umilegs.envs.robot import Robot, as_tensor
+from umilegs.envs.robot import Robot
 from umilegs.errors import UserError
 from umilegs.files import require_file, require_free
 from umilegs.trajectories.episode import Floats
 from umilegs.trajectories.formats.unpickle import load_pickle
-from umilegs.wbc.controller import Memory, WholeBodyController
 from umilegs.wbc.export import export_controller
+from umilegs.wbc.imported import ImportedController
 from umilegs.wbc.loading import IMPORTED, MOST_BYTES, Provenance
 from umilegs.wbc.networks import actor_of
 
@@ -33,27 +30,6 @@ FIXED_ASSUMPTIONS = (
     "Inputs and actions are clipped at 100. Torque limits and delays are the robot's own, and not those of its training.",
 )
 USUAL_TIMES_S = {1: (0,), 4: (0.02, 0.04, 0.06, 1), 8: (-0.06, -0.04, -0.02, 0, 0.02, 0.04, 0.06, 1)}
-
-
-class ImportedController(WholeBodyController):
-    """Its targets are not clipped, since it learned to use those past a joint's range. The runtime limits their torque."""
-
-    most_feature = 100.0
-
-    def __init__(self, robot: Robot, paper: PaperSettings) -> None:
-        robot = copy.copy(robot)
-        robot.kp, robot.kd, robot.default_pose = map(as_tensor, (paper.kp, paper.kd, paper.default_pose))
-        super().__init__(
-            robot,
-            ControllerSettings(features="paper", activation="elu", estimator=paper.estimator, arm_prior=False, gait_prior=False),
-        )
-        self.paper, self.paper_ahead = paper, torch.arange(len(paper.target_times_s))
-        self.preview_s = as_tensor(np.resize(paper.target_times_s, len(self.preview_s)))
-
-    def act(self, memory: Memory, action: Tensor) -> Memory:
-        action = action.clamp(-self.most_feature, self.most_feature)
-        command = self.robot.default_pose + torch.tensor(self.paper.action_scale) * action
-        return memory.replace(action=torch.cat([action, torch.zeros(len(memory.action) - JOINTS)]), command=command)
 
 
 def read_actor(path: Path) -> tuple[torch.nn.Module, int]:
