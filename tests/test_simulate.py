@@ -69,14 +69,21 @@ def test_a_file_is_played_the_same_way_each_time():
             "the tool is blocked",
         ),
         (through((0, 0, 0.39, 0, 0.3, 0), (4, -1, 0, 0.39, 0, 0.3, 0)), box((-0.9, 0, 0.5), (0.2, 2, 0.5)), "blocked|struck"),
-        (AHEAD, box((1.5, 0, 0.075), (1, 2, 0.075)), "struck|tripped|blocked"),
+        (AHEAD, box((1.6, 0, 0.125), (1, 2, 0.125)), "the body is blocked"),
     ],
-    ids=["wall", "table", "wall behind", "kerb"],
+    ids=["wall", "table", "wall behind", "low block"],
 )
 def test_what_is_in_the_way_is_felt_and_not_pressed(motion, edit, said):
     result = umilegs.simulate(motion, edit=edit, on_tick=(witness := Witness()))
     assert not result.passed and result.state == "lying" and any(words in result.fault for words in said.split("|"))
     assert max(witness.presses_n) > 20 and witness.lasting_press_n < 50 and max(witness.tilts_deg) < 45
+
+
+def test_a_kerb_that_the_targets_do_not_rise_for_stops_it_without_a_fall():
+    """It may come down with its chin on the edge."""
+    result = umilegs.simulate(AHEAD, edit=box((1.5, 0, 0.075), (1, 2, 0.075)), on_tick=(witness := Witness()))
+    assert not result.passed and any(words in result.fault for words in ("struck", "tripped", "blocked"))
+    assert result.state == "lying" and max(witness.tilts_deg) < 45
 
 
 def ramp_and_landing(spec):

@@ -21,6 +21,7 @@ from umilegs.trajectories.poses import angle_between, as_row, from_row, heading_
 from umilegs.wbc.loading import Controller, Stance
 
 REANCHORING_S = 3.0
+CALMING_S, CALMING_LAG_S = 0.6, 0.05
 STILL_RAD_S = 1.5
 STILL_FOR_S = 0.3
 # Contact. The legs feel force less exactly than the arm, and a nudge is soon over.
@@ -53,6 +54,7 @@ MAX_LAG_RAD = 2.1
 LAG_AHEAD_S = 0.2
 SLIP_M_S = 0.25
 SKID_M_S = 0.4
+TIPPING_DEG, TIPPING_SKID_M_S = 22.0, 0.17
 CLIMBING_SLIP_M_S = 0.15  # Feet slide off edges
 DRIFT_M_S = 0.1
 
@@ -146,7 +148,13 @@ class Tracker:
         speeds = body.joint_vel if body.is_fresh else (joint_targets - last_targets) / TICK_S
         if abs(speeds[LEGS]).max() > STILL_RAD_S or self.is_giving_way or self._retreat:
             self._stepping_s = now_s
-        return joint_targets
+        return self._calmed(joint_targets) if now_s - self._gap_s < CALMING_S else joint_targets
+
+    def _calmed(self, joint_targets: Floats) -> Floats:
+        """With more damping at the arm's first joint, about which a gap sets an outstretched arm swinging."""
+        calmed = joint_targets.copy()
+        calmed[ARM.start] -= CALMING_LAG_S * self.body.mean_joint_vel[ARM.start] * self.body.is_arm_unbroken
+        return calmed
 
     def _controllers_limit_n(self) -> float:
         """A gap feels like a force to it. So does a hard footfall, after which a steady drag would keep it giving way."""
@@ -279,7 +287,8 @@ class Tracker:
         is_hooked = self.footing.is_hooked.any() and not self.footing.steps_over
         if is_hooked and (self.coming_tilt_deg() > TRIPPING_DEG).any():
             return "the robot has tripped"
-        return "the feet are skidding" if self._slip_m_s > SKID_M_S else None
+        is_tipping = (self.coming_tilt_deg() > TIPPING_DEG).any()
+        return "the feet are skidding" if self._slip_m_s > (TIPPING_SKID_M_S if is_tipping else SKID_M_S) else None
 
     def unsteadiness(self) -> str | None:
         """Why the robot should stop walking."""
