@@ -26,6 +26,7 @@ from umilegs.trajectories.episode import Episode
 from umilegs.trajectories.generator import generate_episode
 from umilegs.wbc import gait_prior, reflexes
 from umilegs.wbc.controller import WholeBodyController
+from umilegs.wbc.exam import assign_exam
 from umilegs.wbc.fleet import Fleet
 from umilegs.wbc.loading import named_controller
 from umilegs.wbc.networks import actor_of, stored_networks
@@ -98,11 +99,7 @@ def random_course(rng: np.random.Generator, name: str) -> tuple[Episode, Terrain
 
 def walk(fleet: Fleet, actor: torch.nn.Module, courses: Tensor, terrains: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each robot's fitness, whether it stayed up, and its mean error."""
-    assigned = task.Assignment.unpack(fleet.assignments)
-    assigned.first_row[:], assigned.last_row[:] = fleet.motions.first_rows[courses], fleet.motions.last_rows[courses]
-    assigned.is_exam[:], assigned.roughness[:], assigned.guidance[:] = 1, 1, 0.3
-    for name, values in vars(Terrain.unpack(terrains[courses])).items():
-        getattr(assigned.terrain, name)[:] = values
+    assign_exam(fleet, courses, terrains, roughness=1).guidance[:] = 0.3
     observations, going = fleet.restart(), torch.ones(ROBOTS)
     fell, ticks, reward, error_m = torch.zeros(4, ROBOTS)
     for _ in range(TICKS):

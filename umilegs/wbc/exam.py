@@ -33,6 +33,16 @@ CPU = torch.device("cpu")
 TIPPED_COSINE = 0.5
 
 
+def assign_exam(fleet: Fleet, own: Tensor, terrains: Tensor, roughness: float) -> Assignment:
+    """Give each robot the whole of its `own` episode, on that episode's packed terrain. The result is a view, to add to."""
+    assigned = Assignment.unpack(fleet.assignments)
+    assigned.first_row[:], assigned.last_row[:] = fleet.motions.first_rows[own], fleet.motions.last_rows[own]
+    assigned.is_exam[:], assigned.roughness[:] = 1, roughness
+    for name, values in vars(Terrain.unpack(terrains[own])).items():
+        getattr(assigned.terrain, name)[:] = values
+    return assigned
+
+
 class Exam:
     """The number of robots is fixed, since each new one means building the kernels again."""
 
@@ -87,16 +97,11 @@ class Exam:
         nq = self.robot.model.nq
         fleet = self._fleet = self._fleet or Fleet(self.controller, self.settings, motions, self.robots)
         fleet.motions = motions
-        assigned = Assignment.unpack(fleet.assignments)
         own = torch.arange(self.robots) % count
-        assigned.first_row[:], assigned.last_row[:] = motions.first_rows[own], motions.last_rows[own]
-        assigned.is_exam[:] = 1
-        assigned.roughness[:] = roughness
+        assigned = assign_exam(fleet, own, torch.stack([terrain.pack() for terrain in terrains]), roughness)
         assigned.is_placed[:] = bool(stances)
         assigned.stance[:] = torch.tensor(stances)[own] if stances else 0
         assigned.load_n[:], assigned.drag_n[:] = GRAVITY_M_S2 * challenge.load_kg, challenge.drag_n
-        for name, values in vars(Terrain.unpack(torch.stack([terrain.pack() for terrain in terrains])[own])).items():
-            getattr(assigned.terrain, name)[:] = values
         torch.manual_seed(seed)
         observations = fleet.restart()
 
