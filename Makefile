@@ -10,6 +10,13 @@ setup: .venv/.dev
 demo: .venv/.train
 	$(BIN)/umilegs train --minutes 9.5 --compare
 
+# A walking robot makes a different run of the least difference in rounding. So every x86-64 processor takes the AVX2 routines.
+ifeq ($(shell uname -m),x86_64)
+test: export NPY_DISABLE_CPU_FEATURES = X86_V4 AVX512_ICL AVX512_SPR
+test: export OPENBLAS_CORETYPE = Haswell
+test: export ATEN_CPU_CAPABILITY = avx2
+test: export MKL_CBWR = AVX2
+endif
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
