@@ -1,5 +1,7 @@
 """Poses as 4x4 matrices and as rows of position and wxyz quaternion. All take any leading shape."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
@@ -30,9 +32,22 @@ def as_matrix(pos: ArrayLike, turn: Rotation | Floats) -> Floats:
     return matrix
 
 
+def one_to_axes(w: float, x: float, y: float, z: float) -> Floats:
+    """The control loop makes several a tick, and for so few numbers plain Python is quicker than NumPy."""
+    if not (squared := w * w + x * x + y * y + z * z):
+        raise ValueError("a quaternion is zero")
+    scale = 2 / squared
+    return np.array([
+        [1 - scale * (y * y + z * z), scale * (x * y - w * z), scale * (x * z + w * y)],
+        [scale * (x * y + w * z), 1 - scale * (x * x + z * z), scale * (y * z - w * x)],
+        [scale * (x * z - w * y), scale * (y * z + w * x), 1 - scale * (x * x + y * y)],
+    ])  # fmt: skip
+
+
 def to_axes(quat_wxyz: ArrayLike) -> Floats:
-    """Rotation matrices. SciPy takes five times as long over a single one, and the control loop makes several a tick."""
-    quat = np.asarray(quat_wxyz, float)
+    """Rotation matrices. SciPy takes several times as long over a few."""
+    if (quat := np.asarray(quat_wxyz, float)).ndim == 1:
+        return one_to_axes(*quat.tolist())
     if not (squared := np.vecdot(quat, quat)).all():
         raise ValueError("a quaternion is zero")
     products = (quat[..., :, None] * quat[..., None, :]).reshape(*quat.shape[:-1], 16)
@@ -48,8 +63,22 @@ def turn_of(matrix: Floats) -> Rotation:
     return Rotation.from_matrix(np.array(matrix[..., :3, :3], float), assume_valid=True)
 
 
+def one_as_row(matrix: Floats) -> Floats:
+    (xx, xy, xz, x), (yx, yy, yz, y), (zx, zy, zz, z) = matrix[:3].tolist()
+    products = (
+        (1 + xx + yy + zz, zy - yz, xz - zx, yx - xy),
+        (zy - yz, 1 + xx - yy - zz, xy + yx, xz + zx),
+        (xz - zx, xy + yx, 1 - xx + yy - zz, yz + zy),
+        (yx - xy, xz + zx, yz + zy, 1 - xx - yy + zz),
+    )
+    longest = products[max(range(4), key=lambda part: products[part][part])]
+    length = math.hypot(*longest)
+    return np.array([x, y, z, *(part / length for part in longest)])
+
+
 def as_row(matrix: Floats) -> Floats:
-    shape = matrix.shape[:-2]
+    if not (shape := matrix.shape[:-2]):
+        return one_as_row(matrix)
     products = np.eye(4) + (matrix[..., :3, :3].reshape(*shape, 9) @ AXES_OF_PRODUCTS.T).reshape(*shape, 4, 4)
     quat = np.vecmat(np.eye(4)[products.diagonal(0, -2, -1).argmax(-1)], products)  # Each row is a multiple; this is the longest
     return np.concatenate([matrix[..., :3, 3], quat / np.sqrt(np.vecdot(quat, quat))[..., None]], -1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -91,10 +92,11 @@ def shove(scenario: Scenario, size: float) -> None:
 
 def pull_on_tool(scenario: Scenario, force_w: Callable[[], Floats]) -> None:
     robot = scenario.robot
+    (force, moment), centre_w = robot.data.xfrc_applied[robot.tool_body].reshape(2, 3), robot.data.xipos[robot.tool_body]
 
     def pull() -> None:
-        lever_w, now_w = robot.tool.xpos - robot.data.xipos[robot.tool_body], force_w()
-        robot.data.xfrc_applied[robot.tool_body] = np.r_[now_w, np.cross(lever_w, now_w)]
+        force[:] = force_w()
+        mujoco.mju_cross(moment, robot.tool.xpos - centre_w, force)
 
     robot.before_step.append(pull)
 
@@ -115,7 +117,7 @@ def load(scenario: Scenario, size: float) -> None:
     """It is taken up over a second, and weighs nothing once it is set down."""
     robot, since_s = scenario.robot, scenario.robot.time_s
     weight_w = np.array([0, 0, -between(size, 3, 35)])
-    pull_on_tool(scenario, lambda: weight_w * min(robot.time_s - since_s, 1) * np.clip((robot.tool.xpos[2] - 0.05) / 0.05, 0, 1))
+    pull_on_tool(scenario, lambda: weight_w * min(robot.time_s - since_s, 1) * min(max(robot.tool.xpos[2] / 0.05 - 1, 0), 1))
 
 
 def make_slippery(scenario: Scenario, size: float) -> None:

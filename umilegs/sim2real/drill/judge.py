@@ -55,17 +55,19 @@ class Judge:
 
     def watch(self) -> None:
         robot, model, data = self.robot, self.robot.model, self.robot.data
-        if (tilt_deg := np.degrees(np.arccos(min(data.xmat[1, 8], 1)))) > FALLEN_DEG:
+        if (tilt_deg := math.degrees(math.acos(min(max(data.xmat[1, 8], -1), 1)))) > FALLEN_DEG:
             self._note(FELL, f"it tilted by {tilt_deg:.0f} deg")
         self._stiff_s = robot.time_s if self.is_slack(ARM) else self._stiff_s
         sinking_m_s, self._sinking_m_s = self._sinking_m_s, -data.qvel[2]
         wrench, presses_n = np.zeros(6), defaultdict[str, float](float)
-        for number, (pair, frame) in enumerate(zip(data.contact.geom.tolist(), data.contact.frame, strict=True)):
+        for number, (pair, normal_z) in enumerate(
+            zip(data.contact.geom.tolist(), data.contact.frame[:, 2].tolist(), strict=True)
+        ):
             if not (own := [geom for geom in pair if self._is_robot[geom]]) or (
                 len(own) == 2 and all(self._is_shin[g] for g in own)
             ):
                 continue
-            is_supporting = len(own) == 1 and frame[2] * (1 if own[0] == pair[1] else -1) > SUPPORTING_COSINE
+            is_supporting = len(own) == 1 and normal_z * (1 if own[0] == pair[1] else -1) > SUPPORTING_COSINE
             if is_supporting and self._is_shin[own[0]]:
                 continue
             if is_supporting and not self._is_arm[own[0]] and sinking_m_s > CRASH_M_S:

@@ -100,7 +100,7 @@ class Scenario(contextlib.ExitStack):
             self.loop.tick()
             if isinstance(self.pilot.source, Bridge):
                 self.relay.pump(self.robot.time_s)
-            if self.server:
+            if self.server and self.server.socket.poll(0):
                 self.server.answer(0)
 
     def press(self, press: Press, seconds: float, until: State | Callable[[], object] | None = None) -> None:

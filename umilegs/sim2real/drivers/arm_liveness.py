@@ -29,10 +29,11 @@ class Liveness:
 
     def fresh(self, samples: Samples) -> Samples:
         """Those that the motors can be taken to have sent."""
-        return samples[np.array([self._is_fresh(sample) for sample in samples], bool)]
+        rows = np.concatenate([samples[name] for name in ("joint_pos", "joint_vel", "torque")], 1)
+        is_fresh = [self._is_fresh(sample, row.tobytes()) for sample, row in zip(samples, rows, strict=True)]
+        return samples if all(is_fresh) else samples[is_fresh]
 
-    def _is_fresh(self, sample: np.void) -> bool:
-        values = b"".join(sample[name].tobytes() for name in ("joint_pos", "joint_vel", "torque"))
+    def _is_fresh(self, sample: np.void, values: bytes) -> bool:
         if values != self._last_values:
             self._last_values, self._doubted_since_s, self.problem = values, None, ""
             return True

@@ -39,7 +39,7 @@ class Clearance:
         self._links = np.array([link for link, _ in colliders])
         self._colliders = [collider for _, collider in colliders]
         self._poses = np.array([collider.pose for collider in self._colliders])
-        self._half_sizes_m = np.array([collider.half_size_m for collider in self._colliders])[:, None]
+        self._half_sizes_m = np.array([collider.half_size_m for collider in self._colliders])[:, :, None]
         is_pair = (self._links[:, None] <= LEG_JOINTS) | (self._links[:, None] <= self._sphere_links - LINKS_APART)
         radii_m = np.array([collider.radius_m for collider in self._colliders])[:, None] + self._radii_m
         self._thickness_m = np.where(is_pair, radii_m, -np.inf)
@@ -55,13 +55,13 @@ class Clearance:
     def gaps(self, posture: Posture) -> tuple[Floats, Floats, list[str]]:
         """For the nearest pairs: the gap, how each of the arm's joints changes it, and the two names."""
         centres_b, poses = self._centres_b(posture), posture.link_poses[self._links] @ self._poses
-        local = (centres_b - poses[:, None, :3, 3]) @ poses[:, :3, :3]
+        local = poses[:, :3, :3].mT @ (centres_b.T.copy() - poses[:, :3, 3:])  # Shape (colliders, 3, spheres)
         outside = local - np.minimum(np.maximum(local, -self._half_sizes_m), self._half_sizes_m)
-        distances_m = np.sqrt(np.vecdot(outside, outside)) + 1e-9
+        distances_m = np.sqrt((outside * outside).sum(1)) + 1e-9
         gaps_m = distances_m - self._thickness_m
         nearest = gaps_m.min(1).argsort()[:MAX_PAIRS]
         pairs = nearest, (spheres := gaps_m[nearest].argmin(1))
-        away_b = np.matvec(poses[nearest, :3, :3], outside[pairs] / distances_m[pairs][:, None])
+        away_b = np.matvec(poses[nearest, :3, :3], outside[nearest, :, spheres] / distances_m[pairs][:, None])
         sweeps = cross(posture.axes[ARM], centres_b[spheres, None] - posture.pivots[ARM])
         parts_them = (self._moves[:, self._sphere_links[spheres]] - self._moves[:, self._links[nearest]]).T
         names = [f"the {self._sphere_names[s]} would hit the {self._colliders[c].name}" for c, s in zip(*pairs, strict=True)]

@@ -1,5 +1,6 @@
 """What the world does to the robot: the torques that its motors apply, less those that its own motion takes."""
 
+import itertools
 from collections import deque
 
 import numpy as np
@@ -55,12 +56,12 @@ class ExternalForces:
     ) -> None:
         """`accel` and `torque` are means over the last tick. Without its readings, the arm counts as rigid."""
         kinematics, places = self.kinematics, self._places
-        places.append((time_s, np.append((posture.coms - kinematics.imu_pos_b) @ to_level.T, joint_pos)))
-        spans_s = np.diff([each_s for each_s, _ in places])
-        if len(spans_s) < 2 or not (spans_s.min() > TICK_S / 4 and spans_s.max() < 2.5 * TICK_S):
+        places.append((time_s, np.concatenate([(posture.coms - kinematics.imu_pos_b) @ to_level.T, joint_pos], None)))
+        spans_s = [later_s - each_s for (each_s, _), (later_s, _) in itertools.pairwise(places)]
+        if len(spans_s) < 2 or not (min(spans_s) > TICK_S / 4 and max(spans_s) < 2.5 * TICK_S):
             return
         first, middle, last = (place for _, place in places)
-        bend = ((last - middle) / spans_s[1] - (middle - first) / spans_s[0]) / spans_s.mean()
+        bend = ((last - middle) / spans_s[1] - (middle - first) / spans_s[0]) / (sum(spans_s) / 2)
         accels_b = bend[:-JOINTS].reshape(-1, 3) @ to_level + accel
         if not has_arm:
             accels_b[-ARM_JOINTS:] = accel
@@ -84,10 +85,10 @@ class FootSensors:
     def learn(self, mean_counts: Floats, loads_n: Floats) -> None:
         zero = smoothed(self.zero, mean_counts, TICK_S, ZEROING_S)
         self.zero = np.where((abs(loads_n) < UNLOADED_N) | (mean_counts < self.zero), zero, self.zero)
-        scale = smoothed(self.counts_per_n, (mean_counts - self.zero) / loads_n.clip(LOADED_N), TICK_S, SCALING_S)
+        scale = smoothed(self.counts_per_n, (mean_counts - self.zero) / np.maximum(loads_n, LOADED_N), TICK_S, SCALING_S)
         self.counts_per_n = np.where(loads_n > LOADED_N, scale, self.counts_per_n)
 
     def newtons(self, counts: Floats, loads_n: Floats) -> Floats:
         """The leg's own load stands in for a sensor that does not respond."""
-        sensed_n = (counts - self.zero) / self.counts_per_n.clip(MIN_COUNTS_PER_N)
+        sensed_n = (counts - self.zero) / np.maximum(self.counts_per_n, MIN_COUNTS_PER_N)
         return np.where(self.counts_per_n > MIN_COUNTS_PER_N, sensed_n, loads_n).clip(0)

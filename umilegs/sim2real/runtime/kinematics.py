@@ -9,11 +9,13 @@ from umilegs.sim2real.runtime.mjcf import read_links
 from umilegs.trajectories.episode import Floats
 
 GRAVITY_M_S2 = 9.81
+BASE_POSE = np.eye(4)[None]
 WRIST_LINK = 1 + LEG_JOINTS + 3
 METRES_PER_RADIAN = 0.3  # Weighs a turn against a shift, and a moment against a force
 WRENCH_DAMPING = 3e-4  # Bounds the force that is inferred along an arm that is nearly straight
 LEG_DAMPING, LEG_ITERATIONS = 1e-5, 5
 LAST_STEP_RAD = 0.02  # What is left after it goes as its square
+LEG_RIDGE, WRENCH_RIDGE = LEG_DAMPING * np.eye(3), WRENCH_DAMPING * np.eye(6)
 NEXT, PREVIOUS = np.array([1, 2, 0]), np.array([2, 0, 1])
 
 
@@ -28,7 +30,7 @@ def placed(poses: Floats, points: Floats) -> Floats:
 
 def solved(matrices: Floats, vectors: Floats) -> Floats:
     """By damped least squares, since a straight leg is singular."""
-    return np.linalg.solve(matrices.mT @ matrices + LEG_DAMPING * np.eye(3), np.vecmat(vectors, matrices)[..., None])[..., 0]
+    return np.linalg.solve(matrices.mT @ matrices + LEG_RIDGE, np.vecmat(vectors, matrices)[..., None])[..., 0]
 
 
 @dataclass
@@ -47,7 +49,7 @@ class Posture:
     def tool_force(self, arm_torque: Floats) -> Floats:
         """The force that these torques exert at the hand, beside whatever moment."""
         jacobian_t = self.tool_jacobian_t
-        return np.linalg.solve(jacobian_t.T @ jacobian_t + WRENCH_DAMPING * np.eye(6), arm_torque @ jacobian_t)[:3]
+        return np.linalg.solve(jacobian_t.T @ jacobian_t + WRENCH_RIDGE, arm_torque @ jacobian_t)[:3]
 
     @property
     def foot_jacobians_t(self) -> Floats:
@@ -96,10 +98,12 @@ class Kinematics:
         return poses
 
     def at(self, joint_pos: Floats) -> Posture:
-        legs = self._in_parents(joint_pos[LEGS], LEGS)
+        poses = np.concatenate([BASE_POSE, self._in_parents(joint_pos, slice(JOINTS))])
+        legs = poses[1:][LEGS]
         for link in (1, 2):
             legs[link::3] = legs[link - 1 :: 3] @ legs[link::3]
-        poses = np.concatenate([np.eye(4)[None], legs, self.arm_poses(joint_pos[ARM])])
+        for link in range(2 + LEG_JOINTS, 1 + JOINTS):
+            poses[link] = poses[link - 1].dot(poses[link])
         axes, pivots, tool = np.matvec(poses[1:, :3, :3], self._axes), poses[1:, :3, 3], poses[-1] @ self.tool_in_hand
         jacobian_t = np.concatenate([cross(axes[ARM], tool[:3, 3] - pivots[ARM]), METRES_PER_RADIAN * axes[ARM]], 1)
         return Posture(poses, axes, pivots, placed(poses, self._coms), placed(legs[2::3], self._feet), tool, jacobian_t)

@@ -41,8 +41,8 @@ class Lean:
         """Returns whether something presses on the body or a leg."""
         if body.is_fresh:
             tilt_b, allowed_b = body.up_b[:2], self.allowed_slope_b
-            slope_b = np.r_[tilt_b - tilt_b.clip(allowed_b.clip(max=0) - LEVEL_RAD, allowed_b.clip(0) + LEVEL_RAD), 0]
-            self._uphill_b = smoothed(self._uphill_b, slope_b, elapsed_s, UPHILL_S)
+            slope_b = tilt_b - tilt_b.clip(allowed_b.clip(max=0) - LEVEL_RAD, allowed_b.clip(0) + LEVEL_RAD)
+            self._uphill_b[:2] = smoothed(self._uphill_b[:2], slope_b, elapsed_s, UPHILL_S)
         force_b = body.push_on_body_b(can_feel_arm)
         force_n = np.linalg.norm(force_b)
         if not (body.is_fresh and force_n > LEANING_N and body.height_m > BELLY_DOWN_M):

@@ -71,7 +71,7 @@ class Operator:
         wishes.presses += [Press.GO] * self._typed_go(now_s, text.count("g"))
         if text:
             wishes.nudge += NUDGE_PER_KEY * [text.count(more) - text.count(less) for more, less in NUDGE_KEYS]
-        if len(legs):
+        if len(legs) and (self._held or legs["sticks"][-1].any()):
             sticks = np.nan_to_num(legs["sticks"][-1]).clip(-1, 1)
             left_x, left_y, right_x, right_y = sticks * (abs(sticks) > DEAD_ZONE)
             roll, pitch, opening = (

@@ -1,5 +1,6 @@
 """All that the robot knows of itself from its own sensors, tick by tick."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from umilegs.trajectories.poses import to_axes
 from umilegs.wbc.loading import Controller
 
 TILT_AHEAD_S = 0.1
-MAX_EXCUSED_DEG = np.array([15, 6])  # Of pitch and roll. Any more, and a fall on a slope would be caught too late
+MAX_EXCUSED_DEG = (15.0, 6.0)  # Of pitch and roll. Any more, and a fall on a slope would be caught too late
 SITTING_BACK_DEG = 20.0  # They reach 28
 ARM_RECOVERY_TICKS = 5  # After a gap: three readings give an acceleration, and its motors catch up with their targets
 TOUCHING_N = 8.0
@@ -37,6 +38,12 @@ def mean(rows: Floats) -> Floats:
 
 def last_tick_of(samples: Samples) -> Samples:
     return samples[samples["time_s"].searchsorted(samples["time_s"][-1] - 0.95 * TICK_S) :]
+
+
+def unexcused_deg(tilt_deg: float, grade: float, max_excused_deg: float) -> float:
+    """The size of a tilt, less as much of it as a slope of this grade explains."""
+    slope_deg = math.degrees(math.atan(grade)) * math.copysign(1, tilt_deg)
+    return max(abs(tilt_deg) - min(max(slope_deg, 0), max_excused_deg), 0)
 
 
 class Proprioception:
@@ -99,9 +106,8 @@ class Proprioception:
     def coming_tilt_deg(self, ahead_s: float = TILT_AHEAD_S) -> Floats:
         """The sizes of pitch and roll, a moment ahead, beyond what the ground's slope or the controller's posture explains."""
         up_b = self.up_b + ahead_s * cross(self.up_b, self.gyro) * self.is_fresh
-        tilt_deg = np.degrees(np.arctan2(up_b[:2], up_b[2]))
-        slope_deg = np.degrees(np.arctan(self.slope_b)).clip(-MAX_EXCUSED_DEG, MAX_EXCUSED_DEG)
-        return np.asarray(abs(tilt_deg - tilt_deg.clip(slope_deg.clip(max=0), slope_deg.clip(0))) - self._usual_tilt_deg)
+        tilts_deg = np.degrees(np.arctan2(up_b[:2], up_b[2])).tolist()
+        return np.array([*map(unexcused_deg, tilts_deg, self.slope_b.tolist(), MAX_EXCUSED_DEG)]) - self._usual_tilt_deg
 
     def push_on_body_b(self, can_feel_arm: bool) -> Floats:
         """The level force on anything but the feet and the hand. On a knee, about half of it is felt."""
@@ -116,7 +122,7 @@ class Proprioception:
     @property
     def foot_weights(self) -> Floats:
         """They add up to one, and favour the feet that carry the robot."""
-        weights = self.foot_loads_n.clip(1) ** 2
+        weights = np.maximum(self.foot_loads_n, 1) ** 2
         return np.asarray(weights / weights.sum())
 
     @property

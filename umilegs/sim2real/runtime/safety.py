@@ -94,7 +94,7 @@ class Guard:
         to_go_rad = np.array([unladen, unladen + body.forces.on_arm_joints]) / kp
         change, given_up_m, why = self.clearance.correction(body.posture, to_go_rad, body.mean_joint_vel[ARM], ~is_spent / kp)
         self.is_crowded, self.near_miss = bool(why), why if given_up_m > NEAR_MISS_M else ""
-        return Command(command.targets + np.r_[np.zeros(LEG_JOINTS), change], command.kp, command.kd, command.width_m)
+        return Command(command.targets + np.concatenate([np.zeros(LEG_JOINTS), change]), command.kp, command.kd, command.width_m)
 
     def limited(self, command: Command, joint_pos: Floats, joint_vel: Floats, can_feel_legs: bool = True) -> Command:
         """With targets that ask for no more than each motor's torque. The ARX5 SDK limits only feed-forward torque."""

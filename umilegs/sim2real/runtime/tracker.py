@@ -129,7 +129,7 @@ class Tracker:
             **readings,
         )
         self.base_pose_w = controller.base_pose_w
-        base_w, tool_w = as_row(np.array([controller.base_pose_w, controller.tool_pose_w]))
+        base_w, tool_w = as_row(controller.base_pose_w), as_row(controller.tool_pose_w)
         self.tool.append(now_s, tool_w, body.arm["width_m"][-1])
         if now_s - self._sensed_s > GAP_S:
             self._gap_s = now_s

@@ -12,7 +12,7 @@ from numpy.random import Generator
 def waiting(socket: zmq.Socket, most: int) -> list[list[bytes]]:
     messages: list[list[bytes]] = []
     with contextlib.suppress(zmq.Again):
-        while len(messages) < most:
+        while len(messages) < most and socket.poll(0):
             messages.append(socket.recv_multipart(zmq.NOBLOCK))
     return messages
 

@@ -28,6 +28,16 @@ REMEMBERED_S = 0.6
 BURIED_M, HIGHEST_START_M = 0.005, 5.0
 
 
+def quat_product(first: Floats, second: Floats) -> Floats:
+    mujoco.mju_mulQuat(result := np.empty(4), first, second)
+    return result
+
+
+# Products of the unit quaternions, with which NumPy turns a tick's attitudes all at once
+QUAT_PRODUCTS = np.array([[quat_product(first, second) for second in np.eye(4)] for first in np.eye(4)])
+TURN_RATES = QUAT_PRODUCTS[:, 1:].reshape(12, 4) / 2
+
+
 def integrated(quat: Floats, rotvec_local: Floats) -> Floats:
     result = np.array(quat, float)
     mujoco.mju_quatIntegrate(result, rotvec_local, 1)
@@ -65,6 +75,10 @@ class SimulatedRobot:
         self.before_step: list[Callable[[], object]] = []
         axes = {"gyro": [0, 1, 2], "accel": [0, 1, 2]} | {foot: [2] for foot in config.feet}
         self.sensor_ids = np.concatenate([model.sensor(name).adr + read for name, read in axes.items()])
+        starts = np.cumsum([0, model.nq, model.nv, model.nu])
+        ids = (self.qpos_ids, self.qvel_ids, self.motor_ids, self.sensor_ids)
+        self._read_columns = np.concatenate([start + own for start, own in zip(starts, ids, strict=True)])
+        """Where the robot's own readings are among MuJoCo's positions, speeds, motors' forces and sensors."""
         sdk = [config.arm.get(name) for name in joint_names]
         limits = [(arm.lower, arm.upper, arm.slew_rad_s * STEP_S) if arm else (-np.inf, np.inf, np.inf) for arm in sdk]
         self.lowest, self.highest, self.reach = np.array(limits).T
@@ -149,15 +163,17 @@ class SimulatedRobot:
 
     def advance(self, steps: int) -> tuple[Samples, Samples]:
         """What the legs and the arm report after each step."""
-        model, data, rows = self.model, self.data, []
-        for _ in range(steps):
+        model, data, widths_m = self.model, self.data, np.empty(steps)
+        state = (data.qpos, data.qvel, data.actuator_force, data.sensordata)
+        states, controls, backward = np.empty((steps, sum(map(len, state)))), data.ctrl, -self.reach
+        for step, row in enumerate(states):
             while self._in_flight and self._in_flight[0][0] <= self.steps:
                 self._obey(*heapq.heappop(self._in_flight)[2:])
             while self._widths_in_flight and self._widths_in_flight[0][0] <= self.steps:
                 self.wanted_width_m = self._widths_in_flight.popleft()[1]
-            self.motor_targets += np.minimum(np.maximum(self.wanted - self.motor_targets, -self.reach), self.reach)
+            self.motor_targets += np.minimum(np.maximum(self.wanted - self.motor_targets, backward), self.reach)
             self.width_m += min(max(self.wanted_width_m - self.width_m, -GRIPPER_M_S * STEP_S), GRIPPER_M_S * STEP_S)
-            data.ctrl[self.motor_ids] = self.motor_targets
+            controls[self.motor_ids], widths_m[step] = self.motor_targets, self.width_m
             if self.has_fingers:
                 data.actuator("gripper").ctrl = self.width_m
             for act in self.before_step:
@@ -166,36 +182,47 @@ class SimulatedRobot:
             mujoco.mj_step2(model, data)
             mujoco.mj_step1(model, data)
             self.steps += 1
-            self.past_poses.append(data.qpos[:7].copy())
-            joints = (data.qpos[self.qpos_ids] + self.zeros_rad, data.qvel[self.qvel_ids], data.actuator_force[self.motor_ids])
-            rows.append(np.concatenate([*joints, data.sensordata[self.sensor_ids], self.past_poses[-1][3:], [self.width_m]]))
-        return self._sensed(np.array(rows))
+            np.concatenate(state, out=row)
+        # The contacts are the new positions', and until they are solved their forces are whatever was left in memory.
+        mujoco.mj_forwardSkip(model, data, mujoco.mjtStage.mjSTAGE_VEL, True)
+        self.past_poses.extend(states[:, :7])
+        return self._sensed(states, widths_m)
 
-    def _sensed(self, rows: Floats) -> tuple[Samples, Samples]:
-        count, noise = len(rows), self.rng.normal
+    def _sensed(self, states: Floats, widths_m: Floats) -> tuple[Samples, Samples]:
+        count = len(states)
         legs, arm = np.zeros(count, LEG_SAMPLE), np.zeros(count, ARM_SAMPLE)
-        legs["time_s"] = arm["time_s"] = (self.steps + np.arange(1 - count, 1)) * STEP_S
+        legs["time_s"] = arm["time_s"] = np.arange(self.steps + 1 - count, self.steps + 1) * STEP_S
+
+        def noisy(values: Floats, size: float) -> Floats:
+            return values + size * self.rng.standard_normal(values.shape)
+
+        read = states.take(self._read_columns, 1)
+        read[:, :JOINTS] += self.zeros_rad
         sizes = {"joint_pos": errors.JOINT_POS_NOISE, "joint_vel": errors.JOINT_VEL_NOISE, "torque": errors.TORQUE_NOISE}
         for number, (name, size) in enumerate(sizes.items()):
-            values = noise(rows[:, number * JOINTS : (number + 1) * JOINTS], size)
+            values = noisy(read[:, number * JOINTS : (number + 1) * JOINTS], size)
             legs[name], arm[name] = values[:, LEGS], values[:, ARM]
-        rest = rows[:, 3 * JOINTS :]
-        legs["gyro"] = noise(rest[:, :3] + self.gyro_bias, errors.GYRO_NOISE)
-        legs["accel"] = noise(rest[:, 3:6] + self.accel_bias, errors.ACCEL_NOISE * STEPS_PER_TICK**0.5)
-        legs["foot_force"] = noise(rest[:, 6:10] * self.foot_gain, errors.FOOT_FORCE_NOISE).clip(0) + self.foot_offset
-        tilts = noise(self.tilt_bias, errors.ATTITUDE_NOISE, (count, 3))
-        for attitude, quat_w, tilt in zip(attitudes := np.empty((count, 4)), rest[:, 10:14], tilts, strict=True):
-            mujoco.mju_mulQuat(attitude, self.imu_yaw, quat_w)
-            mujoco.mju_quatIntegrate(attitude, tilt, 1)
-        legs["imu_quat"], legs["temperature_c"], legs["battery_percent"] = attitudes, self.temperature_c, self.battery_percent
-        legs["has_remote"] = self.has_remote
-        legs["keys"], legs["sticks"], arm["width_m"] = self.keys, self.sticks, rest[:, 14]
+        rest = read[:, 3 * JOINTS :]
+        legs["gyro"] = noisy(rest[:, :3] + self.gyro_bias, errors.GYRO_NOISE)
+        legs["accel"] = noisy(rest[:, 3:6] + self.accel_bias, errors.ACCEL_NOISE * STEPS_PER_TICK**0.5)
+        legs["foot_force"] = np.maximum(noisy(rest[:, 6:] * self.foot_gain, errors.FOOT_FORCE_NOISE), 0) + self.foot_offset
+        tilts = self.tilt_bias + errors.ATTITUDE_NOISE * self.rng.standard_normal((count, 3))
+        legs["imu_quat"] = self._imu_quats(states[:, 3:7], tilts)
+        legs["temperature_c"], legs["battery_percent"] = self.temperature_c, self.battery_percent
+        legs["has_remote"], legs["keys"], legs["sticks"], arm["width_m"] = self.has_remote, self.keys, self.sticks, widths_m
         return legs, arm
+
+    def _imu_quats(self, quats_w: Floats, tilts: Floats) -> Floats:
+        """With the IMU's own heading, and turned by small `tilts` about its axes."""
+        turned = quats_w @ (self.imu_yaw @ QUAT_PRODUCTS.reshape(4, 16)).reshape(4, 4)
+        tilted = turned + (turned[:, :, None] * tilts[:, None]).reshape(-1, 12) @ TURN_RATES
+        return np.asarray(tilted / np.sqrt(np.vecdot(tilted, tilted))[:, None])
 
     def located(self, age_s: float, noise_m: float) -> Floats:
         """The base's position and quaternion a while ago, as a localiser would give them."""
         pose = self.past_poses[-1 - round(age_s / STEP_S)]
-        return np.r_[self.rng.normal(pose[:3], noise_m), integrated(pose[3:], self.rng.normal(0, 2 * noise_m, 3))]
+        noise = noise_m * self.rng.standard_normal(6)
+        return np.concatenate([pose[:3] + noise[:3], integrated(pose[3:], 2 * noise[3:])])
 
     def tool_pose_w(self) -> tuple[Floats, Floats]:
         return tool_pose_w(self.data)
