@@ -223,6 +223,7 @@ def spoil_camera(is_black: bool) -> Inject:
         scenario.loop.rig.camera = camera = Camera(0.0)
         picture = scenario.rng.integers(0, 10 if is_black else 256, (32, 32, 3), np.uint8)
         camera.pixels = len(picture)
+        camera.put(picture, scenario.robot.time_s)
         scenario.before_tick.append(lambda: camera.put(picture, scenario.robot.time_s))
 
     return inject

@@ -16,6 +16,7 @@ LINKS_APART = 3  # Nearer neighbours in the arm are kept apart by the joints' ra
 SPHERE_SPACING_M = 0.04
 MAX_PAIRS = 4
 MAX_CHANGE_RAD = 0.4
+MIN_LEVER_M = 0.06  # A joint that parts them by less for each radian would fling the tool for next to nothing
 
 
 def spheres_of(collider: Collider) -> list[tuple[Floats, float]]:
@@ -73,11 +74,12 @@ class Clearance:
         Each row of `to_go_rad` is one guess at how much further the targets would take the arm. The worst counts.
         """
         change, given_up_m, why = np.zeros(len(compliance)), 0.0, ""
+        min_give = MIN_LEVER_M**2 * compliance.min(where=compliance > 0, initial=1)
         for gap_m, slope, name in zip(*self.gaps(posture), strict=True):
             closing_m = min(LOOK_AHEAD_S * slope @ arm_vel, 0)
             short_m = MARGIN_M - gap_m - closing_m - ((to_go_rad + change) @ slope).min()
             if gap_m < WATCHED_M and short_m > 0:
                 give = slope * compliance  # As a push at that point would bend the arm
-                change += give * short_m / (slope @ give + 1e-6)
+                change += give * short_m / max(slope @ give, min_give)
                 given_up_m, why = max((given_up_m, why), (short_m, name))
         return change.clip(-MAX_CHANGE_RAD, MAX_CHANGE_RAD), given_up_m, why

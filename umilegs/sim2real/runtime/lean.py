@@ -14,6 +14,7 @@ LEAN_M_PER_N_S = 0.02
 FASTEST_LEAN_M_S = 0.15
 MAX_LEAN_M = 0.08  # Any further, and it may topple
 UNLEANING_S = 1.0
+RELIEVED_N = 22.0  # About half of what a foot carries
 HEMMED_IN_S = 0.3
 LEVEL_RAD = 0.05
 UPHILL_S = 0.6  # Slower than the body's rocking, which it would otherwise feed
@@ -32,6 +33,7 @@ class Lean:
         self.allowed_slope_b = np.zeros(2)
         """Of the ground, where the poses already lean uphill."""
         self._away_b, self._uphill_b = np.zeros(3), np.zeros(3)
+        self._relief_b = np.zeros((4, 3))
 
     @property
     def is_hemmed_in(self) -> bool:
@@ -56,9 +58,18 @@ class Lean:
             self.at_limit_s += elapsed_s
         return True
 
+    def relieve_feet(self, elapsed_s: float, body: Proprioception) -> None:
+        """A foot that is pushed sideways goes with the force. Legs that drag one to its place may drive it into an edge."""
+        on_feet_b = body.forces.on_feet_b
+        level_b = on_feet_b - np.outer(body.foot_loads_n, body.up_b)
+        level_n = np.sqrt(np.vecdot(level_b, level_b))[:, None]
+        if body.is_fresh and level_n.max() > RELIEVED_N:
+            speeds_m_s = np.clip(LEAN_M_PER_N_S * (level_n - RELIEVED_N), 0, FASTEST_LEAN_M_S)
+            self._relief_b = (self._relief_b + elapsed_s * speeds_m_s * level_b / (level_n + 1e-9)).clip(-MAX_LEAN_M, MAX_LEAN_M)
+
     def applied(self, targets: Floats, body: Proprioception) -> Floats:
         self.offsets = np.zeros(JOINTS)
-        if abs(lean_b := self._away_b + body.height_m * self._uphill_b).max() > NO_LEAN_M:
+        if abs(lean_b := self._away_b + body.height_m * self._uphill_b - self._relief_b).max() > NO_LEAN_M:
             leaning = body.kinematics.with_feet_at(targets, body.kinematics.at(targets).feet - lean_b)
             self.offsets = leaning.clip(self.description.lower, self.description.upper) - targets
             self.offsets[ARM] = 0

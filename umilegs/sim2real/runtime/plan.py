@@ -18,6 +18,7 @@ from umilegs.wbc.loading import MIN_FORCE_LIMIT_N
 GRID_S, LONGEST_S, SPEED_WINDOW = 0.01, 4.0, 4
 CATCH_UP_M_S, CATCH_UP_RAD_S, MOST_GAP_RAD = 0.3, 1.5, 1.5
 BRAKING_S, YIELDING_M_S = 0.1, 0.3
+LETTING_DOWN_M_S = 0.2  # To a tool that a load has pulled down. A target that fell to it would swing the arm
 COMMITTED_S = 0.12  # The arm is already moving toward targets this near, so changing them would jolt it
 REMEMBERED_TICKS, REACH_STRIDE = 200, round(SPACING_S / GRID_S)
 
@@ -98,6 +99,9 @@ class Plan:
         path = self.path
         gap_w = pose_w[:3] - path.tool_pos_w[0]
         span_s = np.clip(np.linalg.norm(gap_w) / YIELDING_M_S, 4 * TICK_S, path.duration_s)
+        if may_coast and (letting_down_s := -gap_w[2] / LETTING_DOWN_M_S) > span_s:
+            span_s, times_s = letting_down_s, np.arange(0, letting_down_s + GRID_S, GRID_S)
+            path = Episode(times_s, *path.at(times_s), path.width_at(times_s))
         share = minimum_jerk((path.times_s / span_s).clip(max=1))[:, None]
         pos_w = path.tool_pos_w[0] + share * gap_w + may_coast * (path.tool_pos_w - path.tool_pos_w[0]) * (1, 1, 0)
         quat_w = (1 - share) * path.tool_quat_w[0] + share * np.copysign(1, pose_w[3:] @ path.tool_quat_w[0]) * pose_w[3:]

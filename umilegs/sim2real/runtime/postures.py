@@ -112,7 +112,7 @@ class Poser:
         self.bowed[LEGS] += BOWED_SHARES * (self.standing - self.lying)[LEGS]
         self.lean = Lean(controller.description)
         self.footholds: Footholds | None = None
-        self._play(Move([self.lying, self.lying]))
+        self._play(Move([self.lying, self.lying]), may_leave_feet=False)
 
     def keep_footholds(self, footholds: Footholds) -> None:
         """Until the next rise."""
@@ -124,11 +124,12 @@ class Poser:
     def _way_down(self, arm_of: Floats) -> list[Floats]:
         return self.footholds.way_down(arm_of) if self.footholds else [mixed(self.lying, arm_of)]
 
-    def _play(self, move: Move, raised_at: int | None = None) -> None:
+    def _play(self, move: Move, raised_at: int | None = None, may_leave_feet: bool = True) -> None:
         """The arm goes past the pose `raised_at` only once it has got there. Blocked or laden, it would fold into the head."""
         move.poses[0] = move.poses[0] - self.lean.offsets  # A lean goes on, and the first pose already holds it
         self._raised_s = np.inf if raised_at is None else move.times_s[raised_at]
         self.move, self._arm_targets, self.lean.at_limit_s = move, move.poses[0][ARM], 0.0
+        self._may_leave_feet = may_leave_feet
 
     def rise(self, measured: Floats) -> None:
         """The feet come under the body before it lifts, and the arm unfolds last. The bow is for checking the localiser."""
@@ -136,10 +137,13 @@ class Poser:
         self.is_caught, self._stiffness = False, FIRST_STIFFNESS
         self.footholds = None
         tucked, up = mixed(self.lying, measured), mixed(self.standing, self.lying)
-        self._play(Move([measured, tucked, self.bowed, up, self.standing, self.standing]))
+        self._play(Move([measured, tucked, self.bowed, up, self.standing, self.standing]), may_leave_feet=False)
 
     def bow(self) -> None:
-        self._play(Move([self.standing, mixed(self.bowed, self.raised), self.standing, self.standing], [1.2, 1.2, 0.6]))
+        self._play(
+            Move([self.standing, mixed(self.bowed, self.raised), self.standing, self.standing], [1.2, 1.2, 0.6]),
+            may_leave_feet=False,
+        )
 
     def stand(self, commanded: Floats, is_urgent: bool = False) -> None:
         """The arm stays as it is."""
@@ -207,6 +211,8 @@ class Poser:
     def _targets(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool, may_lean: bool, offsets: Floats) -> Floats:
         move, kp, kd = self.move, self.kp[ARM], self.kd[ARM]
         is_pressed = may_lean and self.lean.update(elapsed_s, body, can_feel_arm)
+        if may_lean and self._may_leave_feet:
+            self.lean.relieve_feet(elapsed_s, body)
         move.played_s += elapsed_s * (PRESSED_PACE if is_pressed and not move.is_urgent else 1)
         targets = self.lean.applied(move.pose + offsets * self.driven, body)
         reach_rad = elapsed_s * (LIFTING_RAD_S if move.is_urgent else CATCH_UP_RAD_S)

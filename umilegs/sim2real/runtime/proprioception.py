@@ -19,6 +19,7 @@ MAX_EXCUSED_DEG = (15.0, 6.0)  # Of pitch and roll. Any more, and a fall on a sl
 SITTING_BACK_DEG = 20.0  # They reach 28
 ARM_RECOVERY_TICKS = 5  # After a gap: three readings give an acceleration, and its motors catch up with their targets
 TOUCHING_N = 8.0
+STRAINED_SHARE = 0.95  # Of a motor's torque
 MAX_READING = 1e5  # No reading in SI units or counts comes near it
 
 
@@ -103,11 +104,18 @@ class Proprioception:
         """Whether the arm has answered in each of the last few ticks."""
         return self._arm_unbroken_ticks >= ARM_RECOVERY_TICKS
 
+    @property
+    def is_arm_spent(self) -> bool:
+        """Whether one of its motors has no torque to spare."""
+        return bool((abs(self.commanded_torque) > STRAINED_SHARE * self._commanded.torque_limit)[ARM].any())
+
     def coming_tilt_deg(self, ahead_s: float = TILT_AHEAD_S) -> Floats:
         """The sizes of pitch and roll, a moment ahead, beyond what the ground's slope or the controller's posture explains."""
         up_b = self.up_b + ahead_s * cross(self.up_b, self.gyro) * self.is_fresh
         tilts_deg = np.degrees(np.arctan2(up_b[:2], up_b[2])).tolist()
-        return np.array([*map(unexcused_deg, tilts_deg, self.slope_b.tolist(), MAX_EXCUSED_DEG)]) - self._usual_tilt_deg
+        return (
+            np.array([*map(unexcused_deg, tilts_deg, self.slope_b.tolist(), MAX_EXCUSED_DEG, strict=True)]) - self._usual_tilt_deg
+        )
 
     def push_on_body_b(self, can_feel_arm: bool) -> Floats:
         """The level force on anything but the feet and the hand. On a knee, about half of it is felt."""

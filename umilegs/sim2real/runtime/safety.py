@@ -6,12 +6,11 @@ from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS
 from umilegs.configs.runtime import SafetySettings
 from umilegs.sim2real.runtime.clearance import Clearance
 from umilegs.sim2real.runtime.kinematics import Kinematics
-from umilegs.sim2real.runtime.proprioception import Proprioception
+from umilegs.sim2real.runtime.proprioception import STRAINED_SHARE, Proprioception
 from umilegs.sim2real.samples import Command
 from umilegs.trajectories.episode import Floats
 from umilegs.wbc.loading import Description
 
-STRAINED_SHARE = 0.95
 NEAR_MISS_M = 0.03  # What keeping clear may cost the tool before the robot holds
 LYING_HEIGHT_M, BELLY_DOWN_M = 0.08, 0.17  # Of the base: on the floor, and where its underside may first touch
 LEVEL_BELLY_DOWN_M = 0.13  # The same, while it is lowered slowly and level
@@ -31,9 +30,10 @@ def hot_or_flat(legs: np.void, joint_names: list[str], limits: SafetySettings) -
 class Guard:
     def __init__(self, description: Description, kinematics: Kinematics, limits: SafetySettings) -> None:
         self.names, self.limits = description.joint_names, limits
-        self.lower, self.upper, self.torque_limit = map(
-            np.array, (description.lower, description.upper, description.torque_limit)
-        )
+        self.torque_limit = np.array(description.torque_limit)
+        # A load can take the arm past the range that its SDK commands, as far as its stops.
+        self.lower = np.minimum(description.lower, kinematics.stops_rad[0])
+        self.upper = np.maximum(description.upper, kinematics.stops_rad[1])
         self.speed_limit = np.repeat([limits.leg_speed_rad_s, limits.arm_speed_rad_s], [LEG_JOINTS, ARM_JOINTS])
         self._relaxed_s, self._strained = np.zeros(JOINTS), np.zeros(JOINTS, bool)
         self.clearance = Clearance(kinematics)
