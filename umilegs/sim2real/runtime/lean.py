@@ -10,6 +10,7 @@ from umilegs.trajectories.episode import Floats
 from umilegs.wbc.loading import Description
 
 LEANING_N = 12.0  # Little, since a knee that meets a wall is felt at about half its force
+UNSURE_LIFT_N = 15.0
 LEAN_M_PER_N_S = 0.02
 FASTEST_LEAN_M_S = 0.15
 MAX_LEAN_M = 0.08  # Any further, and it may topple
@@ -39,13 +40,15 @@ class Lean:
     def is_hemmed_in(self) -> bool:
         return self.at_limit_s > HEMMED_IN_S
 
-    def update(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool) -> bool:
+    def update(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool, may_rise: bool) -> bool:
         """Returns whether something presses on the body or a leg."""
         if body.is_fresh:
             tilt_b, allowed_b = body.up_b[:2], self.allowed_slope_b
             slope_b = tilt_b - tilt_b.clip(allowed_b.clip(max=0) - LEVEL_RAD, allowed_b.clip(0) + LEVEL_RAD)
             self._uphill_b[:2] = smoothed(self._uphill_b[:2], slope_b, elapsed_s, UPHILL_S)
         force_b = body.push_on_body_b(can_feel_arm)
+        if may_rise and can_feel_arm:
+            force_b = force_b + max(body.lift_on_body_n - UNSURE_LIFT_N, 0) * body.up_b
         force_n = np.linalg.norm(force_b)
         if not (body.is_fresh and force_n > LEANING_N and body.height_m > BELLY_DOWN_M):
             if force_n < LEANING_N / 2:

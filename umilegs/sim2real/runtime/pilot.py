@@ -255,6 +255,8 @@ class Pilot:
             return
         elif reason := self._alarms.not_to_move():
             raise UserError(reason)
+        elif state is State.HOLDING and press is not Press.STAND and self.tracker.is_backing_off:
+            raise UserError("the robot is still backing off")
         elif press is Press.STAND and state is State.LYING:
             self._rise()
         elif press is Press.GO and state is State.STANDING:
@@ -308,6 +310,7 @@ class Pilot:
         since_s, width_m = self.now_s - self.since_s, self.command.width_m
         if self.state is State.RISING and self.poser.is_over:
             self.guard.tare(self.body)
+            self.body.tare()
             self._enter(State.STANDING, "the arm is blocked" if self.poser.is_arm_blocked else "")
         elif self.state is State.LOWERING and self.poser.is_over:
             self._enter(State.LYING, self.reason)

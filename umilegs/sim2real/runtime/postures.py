@@ -35,8 +35,7 @@ LADEN_N = 11.0  # Not much more, and the wrist of a folded arm gives way
 CATCH_UP_RAD_S = 2.0
 LIFTING_RAD_S = 4.0
 ARM_PATIENCE_S = 3.0
-# A body that sinks below this height may wedge a blocked arm, which then presses with more than it feels.
-SINKING_M, SINKING_FORCE_SHARE = 0.22, 0.6
+BLOCKED_FORCE_SHARE = 0.6  # An arm that is wedged, or laden as well, presses with more than it feels
 BOWED_SHARES = np.repeat([0.35, 0.65], LEG_JOINTS // 2)  # Of the way from lying to standing, for the front legs and the rear
 WIGGLE_S, BUZZ_RAD = 12.0, np.repeat([0.012, 0.005], [LEG_JOINTS, ARM_JOINTS])
 # Roll, pitch, yaw and surge, the arm's joints, and the gripper. The stiff-legged body rocks at about 1 Hz, so
@@ -54,6 +53,8 @@ class Move:
     shortest_s: float | list[float] = SHORTEST_MOVE_S
     pace_rad_s: float = PACE_RAD_S
     is_urgent: bool = False
+    upright_stops: int | None = None
+    """Until it has made so many, the body rises off what it rests on. With None, the feet must also come to their places."""
     played_s: float = 0.0
 
     def __post_init__(self) -> None:
@@ -69,6 +70,11 @@ class Move:
     @property
     def is_in_last_stage(self) -> bool:
         return bool(self.played_s > self.times_s[-2])
+
+    @property
+    def is_upright(self) -> bool:
+        stops = self.upright_stops or 0
+        return stops == len(self.poses) - 1 or bool(self.played_s < self.times_s[stops])
 
     @property
     def left_s(self) -> float:
@@ -112,7 +118,7 @@ class Poser:
         self.bowed[LEGS] += BOWED_SHARES * (self.standing - self.lying)[LEGS]
         self.lean = Lean(controller.description)
         self.footholds: Footholds | None = None
-        self._play(Move([self.lying, self.lying]), may_leave_feet=False)
+        self._play(Move([self.lying, self.lying]))
 
     def keep_footholds(self, footholds: Footholds) -> None:
         """Until the next rise."""
@@ -124,12 +130,11 @@ class Poser:
     def _way_down(self, arm_of: Floats) -> list[Floats]:
         return self.footholds.way_down(arm_of) if self.footholds else [mixed(self.lying, arm_of)]
 
-    def _play(self, move: Move, raised_at: int | None = None, may_leave_feet: bool = True) -> None:
+    def _play(self, move: Move, raised_at: int | None = None) -> None:
         """The arm goes past the pose `raised_at` only once it has got there. Blocked or laden, it would fold into the head."""
         move.poses[0] = move.poses[0] - self.lean.offsets  # A lean goes on, and the first pose already holds it
         self._raised_s = np.inf if raised_at is None else move.times_s[raised_at]
         self.move, self._arm_targets, self.lean.at_limit_s = move, move.poses[0][ARM], 0.0
-        self._may_leave_feet = may_leave_feet
 
     def rise(self, measured: Floats) -> None:
         """The feet come under the body before it lifts, and the arm unfolds last. The bow is for checking the localiser."""
@@ -137,28 +142,29 @@ class Poser:
         self.is_caught, self._stiffness = False, FIRST_STIFFNESS
         self.footholds = None
         tucked, up = mixed(self.lying, measured), mixed(self.standing, self.lying)
-        self._play(Move([measured, tucked, self.bowed, up, self.standing, self.standing]), may_leave_feet=False)
+        self._play(Move([measured, tucked, self.bowed, up, self.standing, self.standing]))
 
     def bow(self) -> None:
-        self._play(
-            Move([self.standing, mixed(self.bowed, self.raised), self.standing, self.standing], [1.2, 1.2, 0.6]),
-            may_leave_feet=False,
-        )
+        self._play(Move([self.standing, mixed(self.bowed, self.raised), self.standing, self.standing], [1.2, 1.2, 0.6]))
 
     def stand(self, commanded: Floats, is_urgent: bool = False) -> None:
         """The arm stays as it is."""
-        self._play(Move([commanded, self._upright(commanded)], URGENT_S if is_urgent else UNROCKING_S, is_urgent=is_urgent))
+        span_s = URGENT_S if is_urgent else UNROCKING_S
+        self._play(Move([commanded, self._upright(commanded)], span_s, is_urgent=is_urgent, upright_stops=1))
 
     def lower(self, commanded: Floats) -> None:
         """The arm folds first, with its elbow raised so that the gripper passes over the head."""
         is_folded = abs(commanded - self.lying) < FOLDED_WITHIN_RAD
         stops = [] if is_folded[ARM].all() else [self._upright(self.raised), self._upright(self.lying)]
-        self._play(Move([commanded, *stops, *self._way_down(self.lying)]), raised_at=1 if stops else None)
+        self._play(
+            Move([commanded, *stops, *self._way_down(self.lying)], upright_stops=len(stops)), raised_at=1 if stops else None
+        )
 
     def lower_legs(self, commanded: Floats) -> None:
         """Slowly, so that it can stop in time if the arm, which stays as it is, lands on something."""
         way_down = self._way_down(commanded)
-        self._play(Move([commanded, self._upright(commanded), *way_down], [SHORTEST_MOVE_S] + [CAUTIOUS_S] * len(way_down)))
+        spans_s = [SHORTEST_MOVE_S] + [CAUTIOUS_S] * len(way_down)
+        self._play(Move([commanded, self._upright(commanded), *way_down], spans_s, upright_stops=1))
 
     def catch(self, commanded: Floats, body: Proprioception, is_hooked: Floats) -> None:
         """Low and wide before it can topple, with the arm lifted out of the way, and then down. It needs no sensor."""
@@ -210,8 +216,8 @@ class Poser:
 
     def _targets(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool, may_lean: bool, offsets: Floats) -> Floats:
         move, kp, kd = self.move, self.kp[ARM], self.kd[ARM]
-        is_pressed = may_lean and self.lean.update(elapsed_s, body, can_feel_arm)
-        if may_lean and self._may_leave_feet:
+        is_pressed = may_lean and self.lean.update(elapsed_s, body, can_feel_arm, move.is_upright)
+        if may_lean and move.upright_stops is not None:
             self.lean.relieve_feet(elapsed_s, body)
         move.played_s += elapsed_s * (PRESSED_PACE if is_pressed and not move.is_urgent else 1)
         targets = self.lean.applied(move.pose + offsets * self.driven, body)
@@ -225,8 +231,7 @@ class Poser:
         if can_feel_arm:
             torque = kp * (arm_targets - body.joint_pos[ARM]) - kd * body.mean_joint_vel[ARM] - body.gravity_torque[ARM]
             pushing_n = float(np.linalg.norm(body.posture.tool_force(torque)))
-            is_wedging = self.is_arm_blocked and body.height_m < SINKING_M
-            limit_n = self.force_limit_n * (SINKING_FORCE_SHARE if is_wedging else 1)
+            limit_n = self.force_limit_n * (BLOCKED_FORCE_SHARE if self.is_arm_blocked else 1)
             arm_targets -= max(1 - limit_n / (pushing_n + 1e-6), 0) * torque / kp
         targets[ARM] = self._arm_targets = arm_targets
         return targets

@@ -64,7 +64,7 @@ class Proprioception:
         """The ground's rise per metre, forward and leftward, for a controller that climbs. The pilot and the tracker set it."""
         self.commanded_torque, self.foot_loads_n = np.zeros(JOINTS), np.zeros(4)
         self.legs, self.arm, self.is_fresh = last_tick_of(legs), last_tick_of(arm), True
-        self._arm_unbroken_ticks = ARM_RECOVERY_TICKS
+        self._arm_unbroken_ticks, self._tare_n = ARM_RECOVERY_TICKS, 0.0
         self._locate()
 
     def _joints(self, name: str) -> Floats:
@@ -121,6 +121,15 @@ class Proprioception:
         """The level force on anything but the feet and the hand. On a knee, about half of it is felt."""
         force_b = self.forces.on_body_b - self.forces.on_tool_b * can_feel_arm
         return np.asarray(force_b - (force_b @ self.up_b) * self.up_b)
+
+    def tare(self) -> None:
+        """While standing free, since a computer and a battery weigh more than the model says."""
+        self._tare_n += self.lift_on_body_n
+
+    @property
+    def lift_on_body_n(self) -> float:
+        """The upward force on anything but the feet and the hand, such as a chin that rests on an edge."""
+        return float((self.forces.on_body_b - self.forces.on_tool_b) @ self.up_b) - self._tare_n
 
     @property
     def is_touching(self) -> Floats:

@@ -27,6 +27,8 @@ STILL_FOR_S = 0.3
 # Contact. The legs feel force less exactly than the arm, and a nudge is soon over.
 BODY_SHARE = 0.6
 MIN_BODY_N = 18.0
+MIN_LIFT_N = 30.0
+TRAIL_M = 0.3  # A point that the body drags behind it, as on a string
 CLIMBING_BODY_N = 30.0  # Shins rest on edges
 PUSHED_S = 0.12
 EASED_SHARE = 0.7
@@ -102,6 +104,7 @@ class Tracker:
         self._sensed_s, self._gap_s, self._gave_up_s = now_s, -np.inf, -np.inf
         self._stepping_s = -np.inf
         self._retreat: Retreat | None = None
+        self._trail_w = placed(self.base_pose_w, np.array([-TRAIL_M, 0, 0]))
         self._asked, self._arm_pos = controller.default_pose, body.joint_pos[ARM]
         controller.reset()
 
@@ -137,6 +140,7 @@ class Tracker:
             self.footing.update(now_s, now_s - self._sensed_s, now_s - self._gap_s, body, self.base_pose_w)
             self._feel_ground()
             self._sensed_s = now_s
+        self._leave_trail()
         self.base.append(now_s, base_w, self._height_by_feet_m())
         target_w, soon_w = np.concatenate(self.plan.at([now_s, now_s + LAG_AHEAD_S]), 1)
         self._steps_ahead.update(soon_w[:3], heading_of(self.base_pose_w))
@@ -146,7 +150,7 @@ class Tracker:
         turned_rad = heading_of(self.base_pose_w) + LAG_AHEAD_S * body.gyro[2]
         self.lag_rad = abs(float(np.angle(np.exp(1j * (pointing_heading(from_row(soon_w)) + stance.aslant_rad - turned_rad)))))
         speeds = body.joint_vel if body.is_fresh else (joint_targets - last_targets) / TICK_S
-        if abs(speeds[LEGS]).max() > STILL_RAD_S or self.is_giving_way or self._retreat:
+        if abs(speeds[LEGS]).max() > STILL_RAD_S or self.is_backing_off:
             self._stepping_s = now_s
         return self._calmed(joint_targets) if now_s - self._gap_s < CALMING_S else joint_targets
 
@@ -215,6 +219,7 @@ class Tracker:
         share, reason, force_b, back_off_m = max(
             (math.hypot(*tool_b) / limit_n, f"the tool is blocked, by over {limit_n:g} N", tool_b, BACK_OFF_M),
             (push_share * is_pushed, "the body is blocked", push_b, STEP_BACK_M),
+            (self._lift_share(can_feel_arm), "the body rests on something", self._way_back_b(), STEP_BACK_M),
             (self.footing.obstruction[foot], "a foot has struck something", stub_b, STEP_BACK_M),
             key=lambda contact: contact[0],
         )
@@ -229,6 +234,25 @@ class Tracker:
         self.plan.stop_at(self.now_s, self.tool.latest + np.r_[back_off_m * away_w, np.zeros(4)], may_coast=False)
         self._retreat = Retreat(self.now_s, self._feet_w, away_w) if back_off_m == STEP_BACK_M else None
         return reason
+
+    @property
+    def is_backing_off(self) -> bool:
+        return self.is_giving_way or bool(self._retreat)
+
+    def _lift_share(self, can_feel_arm: bool) -> float:
+        """Of the limit. A lift that stepping back has not eased is rather a load that was taken off the robot's back."""
+        share = self.body.lift_on_body_n / max(self.limits.force_n, MIN_LIFT_N) * (can_feel_arm and not self._is_climbing)
+        lifted_s = self._lasting("lifted", share > (EASED_SHARE if self.is_giving_way else 1), self.now_s)
+        return share if PUSHED_S <= lifted_s < LONGEST_RETREAT_S else 0.0
+
+    def _way_back_b(self) -> Floats:
+        """Where the body has come from. A lift does not tell which way is clear."""
+        return np.asarray(self.base_pose_w[:3, :3].T @ (self._trail_w - self.base_pose_w[:3, 3]) * (1, 1, 0))
+
+    def _leave_trail(self) -> None:
+        back_w = self._trail_w - self.base_pose_w[:3, 3]
+        if not self.is_backing_off and (back_m := math.hypot(*back_w)) > TRAIL_M:
+            self._trail_w = self.base_pose_w[:3, 3] + back_w * (TRAIL_M / back_m)
 
     @property
     def _is_climbing(self) -> bool:
