@@ -63,6 +63,8 @@ class Loop:
                     stop(reason)
                     while pilot.state not in SLACK and not pilot.is_stranded:
                         self.tick()
+            with contextlib.suppress(Exception):
+                self._lie_despite_caught_hand()
         if pilot.state is not State.LYING:
             pilot.damp(reason)
             while True:
@@ -71,6 +73,14 @@ class Loop:
                     break
                 rig.wait_until(rig.now() + TICK_S)
         rig.dismiss_watchdog()
+
+    def _lie_despite_caught_hand(self) -> None:
+        """Nobody is left to free it, and damping would drop the robot."""
+        if self.pilot.is_stranded and self.pilot.poser.compliance.caught_at_m:
+            self.presses.append(Press.LIE)
+            self.tick()
+            while self.pilot.state is State.LOWERING:
+                self.tick()
 
     def _send(self) -> bool:
         self.rig.legs.write(self.pilot.command.of(LEGS))

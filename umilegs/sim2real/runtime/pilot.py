@@ -125,6 +125,8 @@ class Pilot:
         commanded, arm_trouble = self.command.targets, self.vitals.arm_trouble()
         if self.state in CONTROLLED and not self.tracker.ground.is_even:
             self.poser.keep_footholds(Footholds(self.controller, self.body))
+        if self.state in CONTROLLED and self.tracker.may_be_caught:
+            self.poser.compliance.expect_caught(self.body)
         if not self._then_lie:
             self.poser.stand(commanded)
             self._enter(State.STANDING, reason)
@@ -237,6 +239,8 @@ class Pilot:
         is_propped_up = is_sinking and self.guard.is_propped_up(self.body, is_cautious=self._held_arm is not None)
         if self.state is State.LOWERING and (is_propped_up or self.poser.lean.is_hemmed_in):
             self._strand("something is in the way of lying down. Clear it, then press lie down")
+        elif self.state is State.LOWERING and self.poser.would_hang_by_hand and not self._may_land_on_arm:
+            self._strand("the hand is caught. Free it, then press lie down")
         elif self.state is State.RISING and (self.guard.is_held_down(self.body) or self.poser.lean.is_hemmed_in):
             self.command.targets = postures.mixed(self.body.joint_pos, self.command.targets)  # The legs stop pushing at once
             self.wind_down("something is in the way of standing up")

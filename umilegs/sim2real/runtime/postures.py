@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS, TICK_S
+from umilegs.sim2real.runtime.compliance import Compliance
 from umilegs.sim2real.runtime.footholds import Footholds
 from umilegs.sim2real.runtime.lean import Lean
 from umilegs.sim2real.runtime.proprioception import Proprioception
@@ -20,6 +21,8 @@ URGENT_S = 0.5
 STIFFENING_S = 0.4
 FIRST_STIFFNESS = 0.05
 PRESSED_PACE = 0.25
+CAUGHT_PACE = 0.5
+HANGING_M = 0.15  # A hand that is caught any lower is about where it will lie
 # The catch, tuned on blind trots and trips at up to 1 m/s. Slower, it vaults; lower, its belly strikes the floor.
 LIFTING_S = 0.04
 BRACING_S = 0.04
@@ -35,7 +38,6 @@ LADEN_N = 11.0  # Not much more, and the wrist of a folded arm gives way
 CATCH_UP_RAD_S = 2.0
 LIFTING_RAD_S = 4.0
 ARM_PATIENCE_S = 3.0
-BLOCKED_FORCE_SHARE = 0.6  # An arm that is wedged, or laden as well, presses with more than it feels
 BOWED_SHARES = np.repeat([0.35, 0.65], LEG_JOINTS // 2)  # Of the way from lying to standing, for the front legs and the rear
 WIGGLE_S, BUZZ_RAD = 12.0, np.repeat([0.012, 0.005], [LEG_JOINTS, ARM_JOINTS])
 # Roll, pitch, yaw and surge, the arm's joints, and the gripper. The stiff-legged body rocks at about 1 Hz, so
@@ -105,7 +107,8 @@ class Poser:
     """Plays one move after another. The arm follows only as far as it can within the force limit."""
 
     def __init__(self, controller: Controller, rehearsal: Rehearsal, force_limit_n: float) -> None:
-        self.kp, self.kd, self.force_limit_n = controller.kp, controller.kd, force_limit_n
+        self.kp, self.kd = controller.kp, controller.kd
+        self.compliance = Compliance(self.kp, self.kd, force_limit_n)
         self.slack_kd = mixed(np.full(JOINTS, DAMPING_KD), controller.kd)
         self.is_caught, self._stiffness = False, 1.0
         self.lying, self.driven = controller.lying_pose, rehearsal.driven
@@ -140,6 +143,7 @@ class Poser:
         """The feet come under the body before it lifts, and the arm unfolds last. The bow is for checking the localiser."""
         self.lean.reset()
         self.is_caught, self._stiffness = False, FIRST_STIFFNESS
+        self.compliance.expect_free()
         self.footholds = None
         tucked, up = mixed(self.lying, measured), mixed(self.standing, self.lying)
         self._play(Move([measured, tucked, self.bowed, up, self.standing, self.standing]))
@@ -170,6 +174,7 @@ class Poser:
         """Low and wide before it can topple, with the arm lifted out of the way, and then down. It needs no sensor."""
         self.lean.reset()
         self.is_caught, self._stiffness = True, 1.0
+        self.compliance.expect_free()
         kinematics = body.kinematics
         now_b, standing_b = (kinematics.at(pose).feet for pose in (commanded, self.standing))
         # The feet lift before they spread, since one that pushed outward on the floor would vault the body over.
@@ -194,6 +199,10 @@ class Poser:
         return bool(abs(self._arm_targets - self.move.pose[ARM]).max() > ARRIVED_WITHIN_RAD)
 
     @property
+    def would_hang_by_hand(self) -> bool:
+        return self.compliance.caught_at_m > HANGING_M and not self.move.is_upright
+
+    @property
     def is_over(self) -> bool:
         return self.move.left_s <= (-ARM_PATIENCE_S if self.is_arm_blocked else 0)
 
@@ -215,11 +224,12 @@ class Poser:
         return command
 
     def _targets(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool, may_lean: bool, offsets: Floats) -> Floats:
-        move, kp, kd = self.move, self.kp[ARM], self.kd[ARM]
+        move = self.move
         is_pressed = may_lean and self.lean.update(elapsed_s, body, can_feel_arm, move.is_upright)
         if may_lean and move.upright_stops is not None:
             self.lean.relieve_feet(elapsed_s, body)
-        move.played_s += elapsed_s * (PRESSED_PACE if is_pressed and not move.is_urgent else 1)
+        pace = PRESSED_PACE if is_pressed else CAUGHT_PACE if self.compliance.caught_at_m else 1
+        move.played_s += elapsed_s * (1 if move.is_urgent else pace)
         targets = self.lean.applied(move.pose + offsets * self.driven, body)
         reach_rad = elapsed_s * (LIFTING_RAD_S if move.is_urgent else CATCH_UP_RAD_S)
         if self.move.played_s >= self._raised_s:
@@ -228,10 +238,9 @@ class Poser:
             if is_free or not can_feel_arm:
                 self._raised_s = np.inf
         arm_targets = targets[ARM].clip(self._arm_targets - reach_rad, self._arm_targets + reach_rad)
+        self.compliance.update(elapsed_s, body, self.is_arm_blocked)
         if can_feel_arm:
-            torque = kp * (arm_targets - body.joint_pos[ARM]) - kd * body.mean_joint_vel[ARM] - body.gravity_torque[ARM]
-            pushing_n = float(np.linalg.norm(body.posture.tool_force(torque)))
-            limit_n = self.force_limit_n * (BLOCKED_FORCE_SHARE if self.is_arm_blocked else 1)
-            arm_targets -= max(1 - limit_n / (pushing_n + 1e-6), 0) * torque / kp
+            arm_targets = self.compliance.within_force(arm_targets, body)
+            arm_targets = arm_targets if move.is_urgent else self.compliance.untwisted(arm_targets, body)
         targets[ARM] = self._arm_targets = arm_targets
         return targets

@@ -1,7 +1,6 @@
 """The controller at work: where the tool is, where it is to go, and whether the world lets it."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from umilegs.sim2real.runtime.odometry import Odometry
 from umilegs.sim2real.runtime.plan import History, Plan
 from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.sim2real.runtime.reach import Reach
+from umilegs.sim2real.runtime.retreat import LONGEST_RETREAT_S, Retreat, Trail, unit
 from umilegs.trajectories.episode import Floats
 from umilegs.trajectories.poses import angle_between, as_row, from_row, heading_of, pointing_heading
 from umilegs.wbc.loading import Controller, Stance
@@ -28,18 +28,20 @@ STILL_FOR_S = 0.3
 BODY_SHARE = 0.6
 MIN_BODY_N = 18.0
 MIN_LIFT_N = 30.0
-TRAIL_M = 0.3  # A point that the body drags behind it, as on a string
 CLIMBING_BODY_N = 30.0  # Shins rest on edges
 PUSHED_S = 0.12
 EASED_SHARE = 0.7
 GIVE_M_S = 0.6
 FASTEST_GIVE_M_S = 0.4
 BACK_OFF_M = 0.02
+LEASH_M = 0.06  # A target that ran on from a tool which is wedged would later tear it out
 GIVEN_WAY_M = 0.03  # By the controller
 GIVEN_WAY_S = 0.8  # While it walks, it gives way for a moment well under the limit
-# From what the body or a foot has met, since the knees need room to lie down. The arm alone may take up the whole first step.
-STEP_BACK_M, FEET_BACK_M = 0.2, 0.06
-RETREAT_M_S, LONGEST_RETREAT_S = 0.2, 1.8
+STEP_BACK_M = 0.2  # From what the body or a foot has met. The arm alone may take up all of it
+RETREAT_M_S = 0.2
+CAUGHT_WITHIN_M = 0.035
+BODY_TRAIL_M, TOOL_TRAIL_M = 0.3, 0.12
+ALONG_HAND_SHARE = 0.7  # Of the way back for the tool. The arm itself has just been there
 # How long a miss may last. A throw has a large one for an instant.
 MISS_S = 0.2
 SMALL_MISS_S = 1.5
@@ -59,12 +61,6 @@ SKID_M_S = 0.4
 TIPPING_DEG, TIPPING_SKID_M_S = 22.0, 0.17
 CLIMBING_SLIP_M_S = 0.15  # Feet slide off edges
 DRIFT_M_S = 0.1
-
-
-class Retreat(NamedTuple):
-    start_s: float
-    feet_w: Floats
-    away_w: Floats
 
 
 class Lasting:
@@ -104,7 +100,10 @@ class Tracker:
         self._sensed_s, self._gap_s, self._gave_up_s = now_s, -np.inf, -np.inf
         self._stepping_s = -np.inf
         self._retreat: Retreat | None = None
-        self._trail_w = placed(self.base_pose_w, np.array([-TRAIL_M, 0, 0]))
+        self._blocked_w = np.full(3, np.inf)
+        behind_w = -self.base_pose_w[:3, 0]
+        self._body_trail = Trail(self.base_pose_w[:3, 3], BODY_TRAIL_M * behind_w)
+        self._tool_trail = Trail(tool_w[:3], TOOL_TRAIL_M * behind_w)
         self._asked, self._arm_pos = controller.default_pose, body.joint_pos[ARM]
         controller.reset()
 
@@ -140,7 +139,9 @@ class Tracker:
             self.footing.update(now_s, now_s - self._sensed_s, now_s - self._gap_s, body, self.base_pose_w)
             self._feel_ground()
             self._sensed_s = now_s
-        self._leave_trail()
+        if not self.is_backing_off:
+            self._body_trail.follow(base_w[:3])
+            self._tool_trail.follow(tool_w[:3])
         self.base.append(now_s, base_w, self._height_by_feet_m())
         target_w, soon_w = np.concatenate(self.plan.at([now_s, now_s + LAG_AHEAD_S]), 1)
         self._steps_ahead.update(soon_w[:3], heading_of(self.base_pose_w))
@@ -215,11 +216,12 @@ class Tracker:
         tool_b, push_b = body.forces.on_tool_b * can_feel_arm, body.push_on_body_b(can_feel_arm)
         stub_b = body.forces.on_feet_b[foot] - body.foot_loads_n[foot] * body.up_b
         push_share = math.hypot(*push_b) / max(BODY_SHARE * self.limits.force_n, MIN_BODY_N, CLIMBING_BODY_N * self._is_climbing)
+        way_back_b = self._body_trail.way_back_w @ self.base_pose_w[:3, :3] * (1, 1, 0)  # A lift does not tell which way is clear
         is_pushed = self._lasting("pushed", push_share > 1, self.now_s) >= PUSHED_S or self.is_giving_way
         share, reason, force_b, back_off_m = max(
             (math.hypot(*tool_b) / limit_n, f"the tool is blocked, by over {limit_n:g} N", tool_b, BACK_OFF_M),
             (push_share * is_pushed, "the body is blocked", push_b, STEP_BACK_M),
-            (self._lift_share(can_feel_arm), "the body rests on something", self._way_back_b(), STEP_BACK_M),
+            (self._lift_share(can_feel_arm), "the body rests on something", way_back_b, STEP_BACK_M),
             (self.footing.obstruction[foot], "a foot has struck something", stub_b, STEP_BACK_M),
             key=lambda contact: contact[0],
         )
@@ -227,13 +229,25 @@ class Tracker:
         if not self.is_giving_way:
             self._go_on_retreating()
             return None
-        away_w = self.base_pose_w[:3, :3] @ force_b / (math.hypot(*force_b) + 1e-9)
+        away_w = self.base_pose_w[:3, :3] @ unit(force_b)
         if was_giving_way:
-            self.plan.shift(min(self._elapsed_s, GAP_S) * min(GIVE_M_S * (share - EASED_SHARE), FASTEST_GIVE_M_S) * away_w)
+            if (self.plan.pose_at(self.plan.end_s) - self.tool.latest)[:3] @ away_w < back_off_m + LEASH_M:
+                self.plan.shift(min(self._elapsed_s, GAP_S) * min(GIVE_M_S * (share - EASED_SHARE), FASTEST_GIVE_M_S) * away_w)
             return None
-        self.plan.stop_at(self.now_s, self.tool.latest + np.r_[back_off_m * away_w, np.zeros(4)], may_coast=False)
-        self._retreat = Retreat(self.now_s, self._feet_w, away_w) if back_off_m == STEP_BACK_M else None
+        self._stop_near_tool(back_off_m * away_w, may_coast=False)
+        self._retreat = (
+            Retreat(self.now_s, away_w, self._feet_w, is_of_tool=False) if back_off_m == STEP_BACK_M else self._withdrawal()
+        )
         return reason
+
+    def _stop_near_tool(self, offset_w: Floats, may_coast: bool) -> None:
+        self.plan.shift(self.controller.given_way_w)  # That far, the controller has already moved its own target
+        self.plan.stop_at(self.now_s, self.tool.latest + np.r_[offset_w, np.zeros(4)], may_coast)
+
+    @property
+    def may_be_caught(self) -> bool:
+        """Whether the tool is still where it was last blocked."""
+        return math.dist(self.tool.latest[:3], self._blocked_w) < CAUGHT_WITHIN_M
 
     @property
     def is_backing_off(self) -> bool:
@@ -244,15 +258,6 @@ class Tracker:
         share = self.body.lift_on_body_n / max(self.limits.force_n, MIN_LIFT_N) * (can_feel_arm and not self._is_climbing)
         lifted_s = self._lasting("lifted", share > (EASED_SHARE if self.is_giving_way else 1), self.now_s)
         return share if PUSHED_S <= lifted_s < LONGEST_RETREAT_S else 0.0
-
-    def _way_back_b(self) -> Floats:
-        """Where the body has come from. A lift does not tell which way is clear."""
-        return np.asarray(self.base_pose_w[:3, :3].T @ (self._trail_w - self.base_pose_w[:3, 3]) * (1, 1, 0))
-
-    def _leave_trail(self) -> None:
-        back_w = self._trail_w - self.base_pose_w[:3, 3]
-        if not self.is_backing_off and (back_m := math.hypot(*back_w)) > TRAIL_M:
-            self._trail_w = self.base_pose_w[:3, 3] + back_w * (TRAIL_M / back_m)
 
     @property
     def _is_climbing(self) -> bool:
@@ -269,14 +274,22 @@ class Tracker:
     def _feet_w(self) -> Floats:
         return placed(self.base_pose_w, self.body.posture.feet.mean(0))
 
+    def _withdrawal(self) -> Retreat:
+        away_w = unit(self._tool_trail.way_back_w - ALONG_HAND_SHARE * self.controller.tool_pose_w[:3, 2])
+        self._blocked_w = self.tool.latest[:3]
+        return Retreat(self.now_s, away_w, self._blocked_w, is_of_tool=True)
+
     def _go_on_retreating(self) -> None:
-        """Until the feet have come too, or the plan is another."""
+        """Until it is clear, or the plan is another."""
         if not (retreat := self._retreat):
             return
-        has_left = (self._feet_w - retreat.feet_w) @ retreat.away_w > FEET_BACK_M
-        if has_left or self.plan.start_s != retreat.start_s or self.now_s > retreat.start_s + LONGEST_RETREAT_S:
+        if self.plan.start_s != retreat.start_s:
             self._retreat = None
-        elif self.now_s > self.plan.end_s:
+        elif self.now_s <= self.plan.end_s:
+            return
+        elif retreat.is_over(self.now_s, self._feet_w, self.plan.pose_at(self.now_s)[:3], self.tool_force_w):
+            self._retreat = None
+        else:
             self.plan.shift(min(self._elapsed_s, GAP_S) * RETREAT_M_S * retreat.away_w)
 
     def give_up(self, near_miss: str) -> str | None:
@@ -288,7 +301,8 @@ class Tracker:
         self._gave_up_s = self.now_s
         force_w = self.tool_force_w
         back_off_w = bool(blockage) * BACK_OFF_M * force_w / max(math.hypot(*force_w), MIN_FORCE_N)
-        self.plan.stop_at(self.now_s, self.tool.latest + np.r_[back_off_w, np.zeros(4)], may_coast=not blockage)
+        self._stop_near_tool(back_off_w, may_coast=not blockage)
+        self._retreat = self._withdrawal() if blockage or (self._retreat and self._retreat.is_of_tool) else None
         return reason
 
     def _blockage(self) -> str | None:
