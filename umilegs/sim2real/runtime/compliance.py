@@ -1,4 +1,4 @@
-"""How far the arm gives way while its joints are driven from pose to pose."""
+"""How far the arm's joints give way: between poses, and where the controller presses too hard."""
 
 import math
 
@@ -15,6 +15,7 @@ STALLED_M_S, SPEED_SMOOTHING_S = 0.05, 0.1
 SOFTENING_N_S, FIRMING_N_S = 60.0, 120.0
 TWIST_N_M = 0.5
 FREED_M = 0.05
+HANGING_M = 0.15  # Over the feet. A hand that is caught any lower is about where it will lie
 IS_WRIST = np.arange(ARM_JOINTS) >= 3
 
 
@@ -39,9 +40,13 @@ class Compliance:
         self._caught_l = None
 
     @property
-    def caught_at_m(self) -> float:
-        """Over the feet, or zero if it is free."""
-        return 0.0 if self._caught_l is None else float(self._caught_l[2])
+    def is_caught(self) -> bool:
+        return self._caught_l is not None
+
+    @property
+    def would_hang(self) -> bool:
+        """By the hand, if the robot lay down."""
+        return self._caught_l is not None and self._caught_l[2] > HANGING_M
 
     def update(self, elapsed_s: float, body: Proprioception, is_blocked: bool) -> None:
         tool_l = tool_from_feet_l(body)
@@ -61,10 +66,10 @@ class Compliance:
         """Beyond what holds the arm up."""
         return self.kp * (arm_targets - body.joint_pos[ARM]) - self.kd * body.mean_joint_vel[ARM] - body.gravity_torque[ARM]
 
-    def within_force(self, arm_targets: Floats, body: Proprioception) -> Floats:
+    def within_force(self, arm_targets: Floats, body: Proprioception, limit_n: float | None = None) -> Floats:
         torque = self._torque(arm_targets, body)
         pushing_n = math.hypot(*body.posture.tool_force(torque))
-        return arm_targets - max(1 - self._limit_n / (pushing_n + 1e-6), 0) * torque / self.kp
+        return arm_targets - max(1 - (limit_n or self._limit_n) / (pushing_n + 1e-6), 0) * torque / self.kp
 
     def untwisted(self, arm_targets: Floats, body: Proprioception) -> Floats:
         """The wrist asks for no more than the force on the hand takes. The rest would pinch an edge that is in it."""

@@ -76,7 +76,7 @@ class Loop:
 
     def _lie_despite_caught_hand(self) -> None:
         """Nobody is left to free it, and damping would drop the robot."""
-        if self.pilot.is_stranded and self.pilot.poser.compliance.caught_at_m:
+        if self.pilot.is_stranded and self.pilot.poser.compliance.would_hang:
             self.presses.append(Press.LIE)
             self.tick()
             while self.pilot.state is State.LOWERING:

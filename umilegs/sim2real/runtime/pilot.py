@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from umilegs.configs.robot import JOINTS
+from umilegs.configs.robot import ARM, JOINTS
 from umilegs.configs.runtime import Calibration, RunSettings
 from umilegs.errors import UserError
 from umilegs.sim2real.localisers.feed import Fix
@@ -30,6 +30,7 @@ from umilegs.wbc.loading import USUAL_STANCE, Controller, Stance
 
 LONGEST_SETTLING_S = 2.5
 DRIFTING_S = 0.8
+PRESSING_SHARE = 0.8  # Of the limit. It is over the share at which a contact counts as eased
 MAX_RISING_SLOPE_DEG = 17
 
 
@@ -133,6 +134,9 @@ class Pilot:
         elif arm_trouble and not self._may_land_on_arm and self.guard.would_land_on_arm(self.body):
             cause = arm_trouble if reason in (*NO_FAULTS, arm_trouble) else f"{reason}, and {arm_trouble}"
             self._strand(f"{cause}. Lying down would press the arm into the floor: cut its power, then press lie down")
+        elif self.poser.compliance.would_hang and not (self._may_land_on_arm or arm_trouble):
+            self._strand("the hand is caught. Free it, then press lie down")
+            self.poser.stay(postures.mixed(commanded, self._unforced_pose))
         else:
             (self.poser.lower_legs if arm_trouble else self.poser.lower)(commanded)
             self._enter(State.LOWERING, reason)
@@ -165,12 +169,17 @@ class Pilot:
         self.command = self.guard.limited(command, self.body.joint_pos, self.body.joint_vel, self.body.is_fresh)
         return self.command
 
+    @property
+    def _unforced_pose(self) -> Floats:
+        """The targets that hold the arm where it is, and push on nothing."""
+        return self.body.joint_pos + self.body.gravity_torque / self.controller.kp
+
     def _hold_troubled_arm(self) -> None:
         """What is left of it stays where it is. Should it wake, it stays where it then is, however far it has fallen."""
         is_troubled = bool(self.vitals.arm_trouble())
         if is_troubled == (self._held_arm is not None):
             return
-        here = self.body.joint_pos + self.body.gravity_torque / self.controller.kp
+        here = self._unforced_pose
         self._held_arm = here if is_troubled else None
         if not is_troubled and self.state in (State.STANDING, State.SETTLING, State.LOWERING) and not self.poser.is_caught:
             self.command.targets = postures.mixed(self.command.targets, here)
@@ -239,8 +248,6 @@ class Pilot:
         is_propped_up = is_sinking and self.guard.is_propped_up(self.body, is_cautious=self._held_arm is not None)
         if self.state is State.LOWERING and (is_propped_up or self.poser.lean.is_hemmed_in):
             self._strand("something is in the way of lying down. Clear it, then press lie down")
-        elif self.state is State.LOWERING and self.poser.would_hang_by_hand and not self._may_land_on_arm:
-            self._strand("the hand is caught. Free it, then press lie down")
         elif self.state is State.RISING and (self.guard.is_held_down(self.body) or self.poser.lean.is_hemmed_in):
             self.command.targets = postures.mixed(self.body.joint_pos, self.command.targets)  # The legs stop pushing at once
             self.wind_down("something is in the way of standing up")
@@ -330,6 +337,9 @@ class Pilot:
 
     def _track(self) -> Command:
         targets = self.tracker.step(self.now_s, self.stance, self.command.targets, has_arm=self._held_arm is None)
+        if self.tracker.is_hard_pressed and self.vitals.can_feel_arm:
+            targets = targets.copy()
+            targets[ARM] = self.poser.compliance.within_force(targets[ARM], self.body, PRESSING_SHARE * self.limits.force_n)
         return Command(targets, self.controller.kp, self.controller.kd, self.plan.width_at(self.now_s + self.gripper_lead_s))
 
     def look_ahead(self, wishes: Wishes) -> None:

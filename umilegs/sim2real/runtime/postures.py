@@ -22,7 +22,6 @@ STIFFENING_S = 0.4
 FIRST_STIFFNESS = 0.05
 PRESSED_PACE = 0.25
 CAUGHT_PACE = 0.5
-HANGING_M = 0.15  # A hand that is caught any lower is about where it will lie
 # The catch, tuned on blind trots and trips at up to 1 m/s. Slower, it vaults; lower, its belly strikes the floor.
 LIFTING_S = 0.04
 BRACING_S = 0.04
@@ -156,6 +155,9 @@ class Poser:
         span_s = URGENT_S if is_urgent else UNROCKING_S
         self._play(Move([commanded, self._upright(commanded)], span_s, is_urgent=is_urgent, upright_stops=1))
 
+    def stay(self, pose: Floats) -> None:
+        self._play(Move([pose, pose], upright_stops=1))
+
     def lower(self, commanded: Floats) -> None:
         """The arm folds first, with its elbow raised so that the gripper passes over the head."""
         is_folded = abs(commanded - self.lying) < FOLDED_WITHIN_RAD
@@ -199,10 +201,6 @@ class Poser:
         return bool(abs(self._arm_targets - self.move.pose[ARM]).max() > ARRIVED_WITHIN_RAD)
 
     @property
-    def would_hang_by_hand(self) -> bool:
-        return self.compliance.caught_at_m > HANGING_M and not self.move.is_upright
-
-    @property
     def is_over(self) -> bool:
         return self.move.left_s <= (-ARM_PATIENCE_S if self.is_arm_blocked else 0)
 
@@ -228,7 +226,7 @@ class Poser:
         is_pressed = may_lean and self.lean.update(elapsed_s, body, can_feel_arm, move.is_upright)
         if may_lean and move.upright_stops is not None:
             self.lean.relieve_feet(elapsed_s, body)
-        pace = PRESSED_PACE if is_pressed else CAUGHT_PACE if self.compliance.caught_at_m else 1
+        pace = PRESSED_PACE if is_pressed else CAUGHT_PACE if self.compliance.is_caught else 1
         move.played_s += elapsed_s * (1 if move.is_urgent else pace)
         targets = self.lean.applied(move.pose + offsets * self.driven, body)
         reach_rad = elapsed_s * (LIFTING_RAD_S if move.is_urgent else CATCH_UP_RAD_S)

@@ -31,6 +31,7 @@ MIN_LIFT_N = 30.0
 CLIMBING_BODY_N = 30.0  # Shins rest on edges
 PUSHED_S = 0.12
 EASED_SHARE = 0.7
+HARD_SHARE, HARD_S = 1.3, 0.08
 GIVE_M_S = 0.6
 FASTEST_GIVE_M_S = 0.4
 BACK_OFF_M = 0.02
@@ -98,6 +99,8 @@ class Tracker:
         self.footing, self._odometry = Footing(), Odometry()
         self._lasting, self.is_giving_way = Lasting(), False
         self._sensed_s, self._gap_s, self._gave_up_s = now_s, -np.inf, -np.inf
+        self.is_hard_pressed = False
+        """Moving the target has not eased a contact, as when it is the elbow that touches. The arm's joints must give."""
         self._stepping_s = -np.inf
         self._retreat: Retreat | None = None
         self._blocked_w = np.full(3, np.inf)
@@ -226,6 +229,8 @@ class Tracker:
             key=lambda contact: contact[0],
         )
         was_giving_way, self.is_giving_way = self.is_giving_way, bool(share > (EASED_SHARE if self.is_giving_way else 1))
+        is_worsening = self._lasting("hard press", share > HARD_SHARE, self.now_s) >= HARD_S
+        self.is_hard_pressed = self.is_giving_way and (self.is_hard_pressed or is_worsening)
         if not self.is_giving_way:
             self._go_on_retreating()
             return None
