@@ -10,6 +10,7 @@ from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.trajectories.episode import Floats
 
 BLOCKED_SHARE = 0.6  # Of the limit. An arm that is laden as well presses with more than it feels
+MIN_BLOCKED_N = 15.0  # With less, it would lag its targets in free air
 STALLED_N = 5.0  # An edge that is wedged in the hand turns a push into a pinch of three times its size
 STALLED_M_S, SPEED_SMOOTHING_S = 0.05, 0.1
 SOFTENING_N_S, FIRMING_N_S = 60.0, 120.0
@@ -30,6 +31,7 @@ class Compliance:
     def __init__(self, kp: Floats, kd: Floats, force_limit_n: float) -> None:
         self.kp, self.kd, self.force_limit_n = kp[ARM], kd[ARM], force_limit_n
         self._limit_n, self._tool_l, self._vel_l = force_limit_n, np.zeros(3), np.zeros(3)
+        self._blocked_n = max(BLOCKED_SHARE * force_limit_n, min(force_limit_n, MIN_BLOCKED_N))
         self._caught_l: Floats | None = None
 
     def expect_caught(self, body: Proprioception) -> None:
@@ -60,7 +62,7 @@ class Compliance:
             self._limit_n = self.force_limit_n
             return
         change_n = elapsed_s * (-SOFTENING_N_S if math.hypot(*self._vel_l) < STALLED_M_S else FIRMING_N_S)
-        self._limit_n = min(max(self._limit_n + change_n, STALLED_N), BLOCKED_SHARE * self.force_limit_n)
+        self._limit_n = min(max(self._limit_n + change_n, STALLED_N), self._blocked_n)
 
     def _torque(self, arm_targets: Floats, body: Proprioception) -> Floats:
         """Beyond what holds the arm up."""

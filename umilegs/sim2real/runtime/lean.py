@@ -15,7 +15,7 @@ LEAN_M_PER_N_S = 0.02
 FASTEST_LEAN_M_S = 0.15
 MAX_LEAN_M = 0.08  # Any further, and it may topple
 UNLEANING_S = 1.0
-RELIEVED_N = 22.0  # About half of what a foot carries
+RELIEVED_N, RELIEVED_SHARE = 22.0, 0.5  # The share is of what that foot carries
 HEMMED_IN_S = 0.3
 LEVEL_RAD = 0.05
 UPHILL_S = 0.6  # Slower than the body's rocking, which it would otherwise feed
@@ -66,8 +66,9 @@ class Lean:
         on_feet_b = body.forces.on_feet_b
         level_b = on_feet_b - np.outer(body.foot_loads_n, body.up_b)
         level_n = np.sqrt(np.vecdot(level_b, level_b))[:, None]
-        if body.is_fresh and level_n.max() > RELIEVED_N:
-            speeds_m_s = np.clip(LEAN_M_PER_N_S * (level_n - RELIEVED_N), 0, FASTEST_LEAN_M_S)
+        excess_n = level_n - np.maximum(RELIEVED_N, RELIEVED_SHARE * body.foot_loads_n[:, None])
+        if body.is_fresh and excess_n.max() > 0:
+            speeds_m_s = np.clip(LEAN_M_PER_N_S * excess_n, 0, FASTEST_LEAN_M_S)
             self._relief_b = (self._relief_b + elapsed_s * speeds_m_s * level_b / (level_n + 1e-9)).clip(-MAX_LEAN_M, MAX_LEAN_M)
 
     def applied(self, targets: Floats, body: Proprioception) -> Floats:

@@ -37,6 +37,7 @@ LADEN_N = 11.0  # Not much more, and the wrist of a folded arm gives way
 CATCH_UP_RAD_S = 2.0
 LIFTING_RAD_S = 4.0
 ARM_PATIENCE_S = 3.0
+SINKING_M = 0.22  # A body that sinks below this height may wedge a blocked arm
 BOWED_SHARES = np.repeat([0.35, 0.65], LEG_JOINTS // 2)  # Of the way from lying to standing, for the front legs and the rear
 WIGGLE_S, BUZZ_RAD = 12.0, np.repeat([0.012, 0.005], [LEG_JOINTS, ARM_JOINTS])
 # Roll, pitch, yaw and surge, the arm's joints, and the gripper. The stiff-legged body rocks at about 1 Hz, so
@@ -55,7 +56,7 @@ class Move:
     pace_rad_s: float = PACE_RAD_S
     is_urgent: bool = False
     upright_stops: int | None = None
-    """Until it has made so many, the body rises off what it rests on. With None, the feet must also come to their places."""
+    """Until it has made so many, the body rises off what it rests on. With None it must arrive, so feet and wrist do not yield."""
     played_s: float = 0.0
 
     def __post_init__(self) -> None:
@@ -71,6 +72,10 @@ class Move:
     @property
     def is_in_last_stage(self) -> bool:
         return bool(self.played_s > self.times_s[-2])
+
+    @property
+    def is_yielding(self) -> bool:
+        return self.upright_stops is not None
 
     @property
     def is_upright(self) -> bool:
@@ -224,7 +229,7 @@ class Poser:
     def _targets(self, elapsed_s: float, body: Proprioception, can_feel_arm: bool, may_lean: bool, offsets: Floats) -> Floats:
         move = self.move
         is_pressed = may_lean and self.lean.update(elapsed_s, body, can_feel_arm, move.is_upright)
-        if may_lean and move.upright_stops is not None:
+        if may_lean and move.is_yielding:
             self.lean.relieve_feet(elapsed_s, body)
         pace = PRESSED_PACE if is_pressed else CAUGHT_PACE if self.compliance.is_caught else 1
         move.played_s += elapsed_s * (1 if move.is_urgent else pace)
@@ -236,9 +241,9 @@ class Poser:
             if is_free or not can_feel_arm:
                 self._raised_s = np.inf
         arm_targets = targets[ARM].clip(self._arm_targets - reach_rad, self._arm_targets + reach_rad)
-        self.compliance.update(elapsed_s, body, self.is_arm_blocked)
+        self.compliance.update(elapsed_s, body, self.is_arm_blocked and (move.is_yielding or body.height_m < SINKING_M))
         if can_feel_arm:
             arm_targets = self.compliance.within_force(arm_targets, body)
-            arm_targets = arm_targets if move.is_urgent else self.compliance.untwisted(arm_targets, body)
+            arm_targets = self.compliance.untwisted(arm_targets, body) if move.is_yielding else arm_targets
         targets[ARM] = self._arm_targets = arm_targets
         return targets
