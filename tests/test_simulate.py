@@ -1,5 +1,6 @@
 """`umilegs.simulate`, and through it the runtime in worlds that get in its way. MuJoCo's state is the judge."""
 
+import copy
 from pathlib import Path
 
 import mujoco
@@ -77,6 +78,57 @@ def test_what_is_in_the_way_is_felt_and_not_pressed(motion, edit, said):
     result = umilegs.simulate(motion, edit=edit, on_tick=(witness := Witness()))
     assert not result.passed and result.state == "lying" and any(words in result.fault for words in said.split("|"))
     assert max(witness.presses_n) > 20 and witness.lasting_press_n < 50 and max(witness.tilts_deg) < 45
+
+
+def test_a_chin_that_rests_on_something_is_felt():
+    scenario = started()
+    scenario.pilot.source = Playback(AHEAD)
+    scenario.press(Press.GO, 1)
+    scenario.robot.data.xfrc_applied[1, 2] = 45
+    scenario.run(0.5, State.HOLDING)
+    assert scenario.pilot.fault == "the body rests on something"
+    scenario.press(Press.GO, 0)
+    assert scenario.pilot.state is State.HOLDING and "still backing off" in scenario.loop.events[-1].text
+
+
+def test_a_blocked_tool_is_drawn_clear():
+    scenario = started(edit=box((1, 0, 0.5), (0.2, 2, 0.5)))
+    scenario.pilot.source = Playback(through((0, 0, 0.39, 0, 0.3, 0), (1.5, 0.4, 0, 0.39, 0, 0.3, 0)))
+    scenario.press(Press.GO, 7, State.HOLDING)
+    scenario.run(2)
+    assert "the tool is blocked" in scenario.pilot.fault and 0.04 < 0.8 - scenario.robot.tool.xpos[0] < 0.15
+
+
+def test_it_lies_down_by_a_caught_hand_only_when_told_twice():
+    scenario = started()
+    faults.stick(scenario, 1)
+    scenario.pilot.source = Playback(through((0, 0, 0.6, 0, 0.3, 0), (1, 0, 0, 0.6, 0, 0.3, 0)))
+    scenario.press(Press.GO, 4, State.HOLDING)
+    scenario.press(Press.LIE, 6, State.STANDING)
+    assert scenario.pilot.is_stranded and "the hand is caught" in scenario.pilot.reason
+    scenario.press(Press.LIE, 15, State.LYING)
+    assert scenario.pilot.state is State.LYING and not scenario.judge.problems
+
+
+def test_on_tick_reads_the_forces_of_the_present_contacts():
+    """Also in the ticks when a foot has just landed."""
+    scenario, errors_n = started(), []
+    model, data = scenario.robot.model, scenario.robot.data
+
+    def contact_forces_n(data):
+        wrenches = np.zeros((data.ncon, 6))
+        for number, wrench in enumerate(wrenches):
+            mujoco.mj_contactForce(model, data, number, wrench)
+        return wrenches
+
+    def compare():
+        mujoco.mj_forward(model, solved := copy.copy(data))
+        errors_n.append(abs(contact_forces_n(solved) - contact_forces_n(data)).max(initial=0))
+
+    scenario.world.onlookers.append(compare)
+    faults.shove(scenario, 1)
+    scenario.run(1)
+    assert max(errors_n) < 0.1
 
 
 def test_a_kerb_that_the_targets_do_not_rise_for_stops_it_without_a_fall():

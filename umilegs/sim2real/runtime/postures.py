@@ -56,7 +56,7 @@ class Move:
     pace_rad_s: float = PACE_RAD_S
     is_urgent: bool = False
     upright_stops: int | None = None
-    """Until it has made so many, the body rises off what it rests on. With None it must arrive, so feet and wrist do not yield."""
+    """Until it has made so many, the body rises off what it rests on. With None, feet and wrist do not yield."""
     played_s: float = 0.0
 
     def __post_init__(self) -> None:
