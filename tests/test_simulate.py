@@ -310,6 +310,25 @@ def test_an_arm_whose_power_comes_back_stays_where_it_fell():
     assert scenario.pilot.state is State.STANDING and np.linalg.norm(scenario.robot.tool.xpos - fallen_w) < 0.15
 
 
+def test_it_lies_down_beside_a_limp_arm_only_once_nobody_is_left_to_move_it():
+    scenario = started()
+    faults.cut_arm_power(scenario, 1)
+    scenario.run(1)
+    scenario.press(Press.QUIT, 1)
+    assert scenario.pilot.state is State.STANDING and "move it clear" in scenario.pilot.reason
+    scenario.loop.__exit__(None, None, None)
+    assert any(event.text.startswith("lowering") for event in scenario.loop.events)
+
+
+def test_an_arm_whose_wrist_has_died_is_folded_before_it_goes_slack():
+    scenario = started()
+    faults.cut_torque(scenario, scenario.pilot.controller.joint_names.index("joint5"))
+    scenario.pilot.source = Playback(through((0, 0, 0.39, 0, 0.3, 0), (1, 0, 0.2, 0.39, 0, 0.3, -0.5)))
+    scenario.press(Press.GO, 6, State.STANDING)
+    scenario.press(Press.LIE, 10, State.LYING)
+    assert "joint5" in scenario.pilot.fault and scenario.robot.data.joint("joint2").qpos[0] < 0.2 and not scenario.judge.problems
+
+
 def test_a_gap_in_the_arms_state_is_not_felt_as_a_force():
     scenario, forces_n = started(), []
     scenario.pilot.source = Playback(through((0, 0, 0.39, 0, 0.3, 0), (1.2, 0, 0.25, 0.55, 0, 0.3, 0)))

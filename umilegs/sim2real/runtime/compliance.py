@@ -66,7 +66,8 @@ class Compliance:
 
     def _torque(self, arm_targets: Floats, body: Proprioception) -> Floats:
         """Beyond what holds the arm up."""
-        return self.kp * (arm_targets - body.joint_pos[ARM]) - self.kd * body.mean_joint_vel[ARM] - body.gravity_torque[ARM]
+        asked = self.kp * (arm_targets - body.joint_pos[ARM]) - self.kd * body.mean_joint_vel[ARM]
+        return np.asarray((asked - body.gravity_torque[ARM]) * body.arm_drives)
 
     def within_force(self, arm_targets: Floats, body: Proprioception, limit_n: float | None = None) -> Floats:
         torque = self._torque(arm_targets, body)

@@ -64,7 +64,7 @@ class Loop:
                     while pilot.state not in SLACK and not pilot.is_stranded:
                         self.tick()
             with contextlib.suppress(Exception):
-                self._lie_despite_caught_hand()
+                self._lie_though_stranded()
         if pilot.state is not State.LYING:
             pilot.damp(reason)
             while True:
@@ -74,9 +74,8 @@ class Loop:
                 rig.wait_until(rig.now() + TICK_S)
         rig.dismiss_watchdog()
 
-    def _lie_despite_caught_hand(self) -> None:
-        """Nobody is left to free it, and damping would drop the robot."""
-        if self.pilot.is_stranded and self.pilot.poser.compliance.would_hang:
+    def _lie_though_stranded(self) -> None:
+        if self.pilot.is_better_lying:
             self.presses.append(Press.LIE)
             self.tick()
             while self.pilot.state is State.LOWERING:

@@ -8,6 +8,7 @@ import numpy as np
 from umilegs.configs.robot import ARM, JOINTS
 from umilegs.configs.runtime import Calibration, RunSettings
 from umilegs.errors import UserError
+from umilegs.sim2real.drivers.arm_liveness import NO_POWER
 from umilegs.sim2real.localisers.feed import Fix
 from umilegs.sim2real.localisers.locator import Locator
 from umilegs.sim2real.runtime import postures
@@ -64,7 +65,7 @@ class Pilot:
         self.is_stranded = False
         """It should lie down and cannot, so it stands until the operator has cleared the way."""
         self.command = self.poser.slack(controller.lying_pose, OPEN_WIDTH_M)
-        self._then_lie = self._may_land_on_arm = False
+        self._then_lie = self._may_land_on_arm = self._folds_lame_arm = False
         self._held_arm: Floats | None = None
         self._heights_m: deque[float] = deque(maxlen=20)
 
@@ -124,6 +125,8 @@ class Pilot:
 
     def _leave_to_joints(self, reason: str) -> None:
         commanded, arm_trouble = self.command.targets, self.vitals.arm_trouble()
+        self._folds_lame_arm = bool(arm_trouble) and self._then_lie and self.vitals.can_fold_arm
+        arm_trouble = None if self._folds_lame_arm else arm_trouble
         if self.state in CONTROLLED and not self.tracker.ground.is_even:
             self.poser.keep_footholds(Footholds(self.controller, self.body))
         if self.state in CONTROLLED and self.tracker.may_be_caught:
@@ -131,15 +134,28 @@ class Pilot:
         if not self._then_lie:
             self.poser.stand(commanded)
             self._enter(State.STANDING, reason)
-        elif arm_trouble and not self._may_land_on_arm and self.guard.would_land_on_arm(self.body):
+        elif arm_trouble and not self._may_land_on_arm and (danger := self._danger_to_arm()):
             cause = arm_trouble if reason in (*NO_FAULTS, arm_trouble) else f"{reason}, and {arm_trouble}"
-            self._strand(f"{cause}. Lying down would press the arm into the floor: cut its power, then press lie down")
+            self._strand(f"{cause}. {danger}, then press lie down")
         elif self.poser.compliance.would_hang and not (self._may_land_on_arm or arm_trouble):
             self._strand("the hand is caught. Free it, then press lie down")
             self.poser.stay(postures.mixed(commanded, self._unforced_pose))
         else:
             (self.poser.lower_legs if arm_trouble else self.poser.lower)(commanded)
             self._enter(State.LOWERING, reason)
+
+    def _danger_to_arm(self) -> str | None:
+        """Of lying down on one that is out of action. Without power it has fallen, and its readings do not say where."""
+        if self.vitals.arm_problem == NO_POWER and not self.poser.is_folded(self.body.joint_pos):
+            return "It may have fallen where the robot would lie on it: move it clear"
+        if self.guard.would_land_on_arm(self.body):
+            return "Lying down would press the arm into the floor: cut its power"
+        return None
+
+    @property
+    def is_better_lying(self) -> bool:
+        """Than damped, when it is stranded and nobody will clear the way."""
+        return self.is_stranded and (self.poser.compliance.would_hang or self.vitals.arm_problem == NO_POWER)
 
     def _strand(self, reason: str) -> None:
         self.is_stranded, self._may_land_on_arm = True, False
@@ -164,10 +180,14 @@ class Pilot:
         command = self._track() if self.state in CONTROLLED else self._pose(elapsed_s)
         if self._held_arm is not None:
             command.targets = postures.mixed(command.targets, self._held_arm)
-        elif self.state not in SLACK and self.vitals.can_feel_arm and self.rehearsal.has_arm:
+        elif self.state not in SLACK and self._can_feel_arm:
             command = self.guard.cleared(command, self.body)
         self.command = self.guard.limited(command, self.body.joint_pos, self.body.joint_vel, self.body.is_fresh)
         return self.command
+
+    @property
+    def _can_feel_arm(self) -> bool:
+        return (self.vitals.can_feel_arm or self._folds_lame_arm) and self.rehearsal.has_arm
 
     @property
     def _unforced_pose(self) -> Floats:
@@ -176,7 +196,8 @@ class Pilot:
 
     def _hold_troubled_arm(self) -> None:
         """What is left of it stays where it is. Should it wake, it stays where it then is, however far it has fallen."""
-        is_troubled = bool(self.vitals.arm_trouble())
+        self._folds_lame_arm &= self.state is State.LOWERING and self.vitals.can_fold_arm
+        is_troubled = bool(self.vitals.arm_trouble()) and not self._folds_lame_arm
         if is_troubled == (self._held_arm is not None):
             return
         here = self._unforced_pose
@@ -330,7 +351,7 @@ class Pilot:
         if self.state in SLACK:
             return self.poser.slack(self.body.joint_pos, width_m)
         self._heights_m.append(self.body.height_m)
-        is_wiggling, can_feel_arm = self.state is State.WIGGLING, self.vitals.can_feel_arm and self.rehearsal.has_arm
+        is_wiggling, can_feel_arm = self.state is State.WIGGLING, self._can_feel_arm
         offsets, width_m = postures.wiggle(since_s) if is_wiggling else (np.zeros(JOINTS), width_m)
         may_lean = self.rehearsal.is_on_its_feet and not is_wiggling
         return self.poser.command(elapsed_s, self.body, can_feel_arm, may_lean, offsets, width_m)

@@ -165,8 +165,7 @@ class Poser:
 
     def lower(self, commanded: Floats) -> None:
         """The arm folds first, with its elbow raised so that the gripper passes over the head."""
-        is_folded = abs(commanded - self.lying) < FOLDED_WITHIN_RAD
-        stops = [] if is_folded[ARM].all() else [self._upright(self.raised), self._upright(self.lying)]
+        stops = [] if self.is_folded(commanded) else [self._upright(self.raised), self._upright(self.lying)]
         self._play(
             Move([commanded, *stops, *self._way_down(self.lying)], upright_stops=len(stops)), raised_at=1 if stops else None
         )
@@ -196,6 +195,9 @@ class Poser:
         self._play(
             Move([commanded, *stops], [LIFTING_S, BRACING_S, 2 * BRACED_S, UNROCKING_S], np.inf, is_urgent=True), raised_at=3
         )
+
+    def is_folded(self, joint_pos: Floats) -> bool:
+        return bool(abs(joint_pos - self.lying)[ARM].max() < FOLDED_WITHIN_RAD)
 
     def is_standing(self, body: Proprioception) -> bool:
         is_commanded = abs(self.move.pose - self.standing).max() < ARRIVED_WITHIN_RAD and not self.is_arm_blocked
@@ -237,7 +239,10 @@ class Poser:
         reach_rad = elapsed_s * (LIFTING_RAD_S if move.is_urgent else CATCH_UP_RAD_S)
         if self.move.played_s >= self._raised_s:
             targets[ARM] = self.raised[ARM]
-            is_free = abs(body.joint_pos - self.raised)[ARM].max() < SAG_RAD and np.linalg.norm(body.forces.on_tool_b) < LADEN_N
+            is_free = (
+                abs(body.joint_pos - self.raised)[ARM][body.arm_drives].max(initial=0) < SAG_RAD
+                and np.linalg.norm(body.forces.on_tool_b) < LADEN_N
+            )
             if is_free or not can_feel_arm:
                 self._raised_s = np.inf
         arm_targets = targets[ARM].clip(self._arm_targets - reach_rad, self._arm_targets + reach_rad)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from umilegs.configs.robot import ARM, JOINTS, LEGS, TICK_S
+from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEGS, TICK_S
 from umilegs.configs.runtime import Calibration
 from umilegs.sim2real.runtime.forces import CommandedTorque, ExternalForces, FootSensors
 from umilegs.sim2real.runtime.kinematics import GRAVITY_M_S2, Kinematics, cross
@@ -19,7 +19,6 @@ MAX_EXCUSED_DEG = (15.0, 6.0)  # Of pitch and roll. Any more, and a fall on a sl
 SITTING_BACK_DEG = 20.0  # They reach 28
 ARM_RECOVERY_TICKS = 5  # After a gap: three readings give an acceleration, and its motors catch up with their targets
 TOUCHING_N = 8.0
-STRAINED_SHARE = 0.95  # Of a motor's torque
 MAX_READING = 1e5  # No reading in SI units or counts comes near it
 
 
@@ -62,6 +61,8 @@ class Proprioception:
         self._usual_tilt_deg = np.array([SITTING_BACK_DEG * self.sits_back, 0])
         self.slope_b = np.zeros(2)
         """The ground's rise per metre, forward and leftward, for a controller that climbs. The pilot and the tracker set it."""
+        self.arm_drives = np.ones(ARM_JOINTS, bool)
+        """Whether each of the arm's motors applies its torque. The vitals set it."""
         self.commanded_torque, self.foot_loads_n = np.zeros(JOINTS), np.zeros(4)
         self.legs, self.arm, self.is_fresh = last_tick_of(legs), last_tick_of(arm), True
         self._arm_unbroken_ticks, self._tare_n = ARM_RECOVERY_TICKS, 0.0
@@ -93,7 +94,7 @@ class Proprioception:
         self.commanded_torque = self._commanded(last, self._mean("joint_pos"), self.mean_joint_vel)
         if not self.is_fresh:
             return
-        torque = np.concatenate([self.torque[LEGS], self.commanded_torque[ARM]])
+        torque = np.concatenate([self.torque[LEGS], self.commanded_torque[ARM] * self.arm_drives])
         time_s = self.legs["time_s"][-1]
         self.forces.update(time_s, self.posture, self.joint_pos, self.to_level, self.accel, torque, self.is_arm_unbroken)
         self.foot_loads_n = self.forces.on_feet_b @ self.up_b
@@ -103,11 +104,6 @@ class Proprioception:
     def is_arm_unbroken(self) -> bool:
         """Whether the arm has answered in each of the last few ticks."""
         return self._arm_unbroken_ticks >= ARM_RECOVERY_TICKS
-
-    @property
-    def is_arm_spent(self) -> bool:
-        """Whether one of its motors has no torque to spare."""
-        return bool((abs(self.commanded_torque) > STRAINED_SHARE * self._commanded.torque_limit)[ARM].any())
 
     def coming_tilt_deg(self, ahead_s: float = TILT_AHEAD_S) -> Floats:
         """The sizes of pitch and roll, a moment ahead, beyond what the ground's slope or the controller's posture explains."""

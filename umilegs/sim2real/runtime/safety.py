@@ -6,11 +6,12 @@ from umilegs.configs.robot import ARM, ARM_JOINTS, JOINTS, LEG_JOINTS, LEGS
 from umilegs.configs.runtime import SafetySettings
 from umilegs.sim2real.runtime.clearance import Clearance
 from umilegs.sim2real.runtime.kinematics import Kinematics
-from umilegs.sim2real.runtime.proprioception import STRAINED_SHARE, Proprioception
+from umilegs.sim2real.runtime.proprioception import Proprioception
 from umilegs.sim2real.samples import Command
 from umilegs.trajectories.episode import Floats
 from umilegs.wbc.loading import Description
 
+STRAINED_SHARE = 0.95
 NEAR_MISS_M = 0.03  # What keeping clear may cost the tool before the robot holds
 LYING_HEIGHT_M, BELLY_DOWN_M = 0.08, 0.17  # Of the base: on the floor, and where its underside may first touch
 LEVEL_BELLY_DOWN_M = 0.13  # The same, while it is lowered slowly and level
@@ -91,8 +92,10 @@ class Guard:
         torque = kp * (command.targets - body.joint_pos)[ARM]
         is_spent = abs(body.commanded_torque[ARM]) > STRAINED_SHARE * limit  # A load holds it down, so the others must act
         unladen = np.where(is_spent, torque.clip(-limit, limit), torque) - body.gravity_torque[ARM]
-        to_go_rad = np.array([unladen, unladen + body.forces.on_arm_joints]) / kp
-        change, given_up_m, why = self.clearance.correction(body.posture, to_go_rad, body.mean_joint_vel[ARM], ~is_spent / kp)
+        to_go_rad = np.array([unladen, unladen + body.forces.on_arm_joints]) / kp * body.arm_drives
+        change, given_up_m, why = self.clearance.correction(
+            body.posture, to_go_rad, body.mean_joint_vel[ARM], (body.arm_drives & ~is_spent) / kp
+        )
         self.is_crowded, self.near_miss = bool(why), why if given_up_m > NEAR_MISS_M else ""
         return Command(command.targets + np.concatenate([np.zeros(LEG_JOINTS), change]), command.kp, command.kd, command.width_m)
 

@@ -16,6 +16,7 @@ DEAD_SHARE_OF_LIMIT = 0.1
 DEAD_SHARE_OF_COMMAND = 0.55
 DEAD_SMOOTHING_S = 0.05
 DEAD_FOR_S = 0.08
+LIFTING_JOINTS = slice(1, 4)  # Of the arm: the shoulder, the elbow and the wrist's pitch
 REMOTE_TIMEOUT_S = 1.0
 HARMLESS_DELAY_S, OVERLOAD_WINDOW_S = 1.5 * TICK_S, 4.0
 LOST_TO_HOLD, LOST_TO_LIE = 1.0, 2.5  # Within that window, as multiples of safety.state_timeout_s
@@ -59,6 +60,7 @@ class Vitals:
             self._torques[:], obeys[:] = 0, True
         self._obeyed_s[obeys] = now_s
         self._is_dead |= now_s - self._obeyed_s > DEAD_FOR_S
+        body.arm_drives = ~self._is_dead[ARM]
         if self.arm_trouble():
             self.arm_troubled_s = now_s
 
@@ -83,6 +85,15 @@ class Vitals:
     @property
     def can_feel_arm(self) -> bool:
         return self._arm_age_s < 2 * HARMLESS_DELAY_S and not self._is_dead[ARM].any()
+
+    @property
+    def can_fold_arm(self) -> bool:
+        """Even if a motor that lifts nothing has died."""
+        return (
+            self._arm_age_s < 2 * HARMLESS_DELAY_S
+            and self._now_s == self._arm_unbroken_s
+            and not self._is_dead[ARM][LIFTING_JOINTS].any()
+        )
 
     def absent_remote(self) -> str | None:
         is_absent = self.rehearsal.has_legs and self._remote_age_s > REMOTE_TIMEOUT_S
