@@ -307,7 +307,7 @@ def test_an_arm_whose_power_comes_back_stays_where_it_fell():
     fallen_w = scenario.robot.tool.xpos.copy()
     scenario.world.arm.is_frozen, scenario.robot.model.actuator_forcerange[:] = False, limits
     scenario.run(3)
-    assert scenario.pilot.state is State.STANDING and np.linalg.norm(scenario.robot.tool.xpos - fallen_w) < 0.15
+    assert scenario.pilot.state is State.STANDING and np.linalg.norm(scenario.robot.tool.xpos - fallen_w) < 0.1
 
 
 def test_it_lies_down_beside_a_limp_arm_only_once_nobody_is_left_to_move_it():

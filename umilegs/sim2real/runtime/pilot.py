@@ -67,6 +67,7 @@ class Pilot:
         self.command = self.poser.slack(controller.lying_pose, OPEN_WIDTH_M)
         self._then_lie = self._may_land_on_arm = self._folds_lame_arm = False
         self._held_arm: Floats | None = None
+        self._arm_limp_until_s = -np.inf
         self._heights_m: deque[float] = deque(maxlen=20)
 
     @property
@@ -180,6 +181,8 @@ class Pilot:
         command = self._track() if self.state in CONTROLLED else self._pose(elapsed_s)
         if self._held_arm is not None:
             command.targets = postures.mixed(command.targets, self._held_arm)
+            if self.now_s < self._arm_limp_until_s:
+                command.kp = postures.mixed(command.kp, np.zeros(JOINTS))
         elif self.state not in SLACK and self._can_feel_arm:
             command = self.guard.cleared(command, self.body)
         self.command = self.guard.limited(command, self.body.joint_pos, self.body.joint_vel, self.body.is_fresh)
@@ -197,7 +200,13 @@ class Pilot:
     def _hold_troubled_arm(self) -> None:
         """What is left of it stays where it is. Should it wake, it stays where it then is, however far it has fallen."""
         self._folds_lame_arm &= self.state is State.LOWERING and self.vitals.can_fold_arm
-        is_troubled = bool(self.vitals.arm_trouble()) and not self._folds_lame_arm
+        if self._held_arm is not None and self.vitals.arm_problem == NO_POWER:
+            self._arm_limp_until_s = np.inf  # Or it would leap to its last targets as its power came back
+        elif self._held_arm is not None and self._arm_limp_until_s == np.inf:
+            here, slew_rad_s = self._unforced_pose, self.controller.description.arm_slew_rad_s
+            self._arm_limp_until_s = self.now_s + (abs(here - self._held_arm)[ARM] / slew_rad_s).max()
+            self._held_arm = here
+        is_troubled = (bool(self.vitals.arm_trouble()) and not self._folds_lame_arm) or self.now_s < self._arm_limp_until_s
         if is_troubled == (self._held_arm is not None):
             return
         here = self._unforced_pose
