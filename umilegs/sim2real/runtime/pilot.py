@@ -379,9 +379,11 @@ class Pilot:
             self.hold(reason)
         elif self.state is State.TAKEN_OVER:
             self.teleoperation.steer(now_s, self.plan, self.tool.latest, wishes.nudge, self.guard.is_crowded)
-        elif self.state is State.SETTLING and self._has_settled():
+        elif self.state is State.SETTLING and self._settle():
             self._leave_to_joints(self.reason)
 
-    def _has_settled(self) -> bool:
+    def _settle(self) -> bool:
+        """Returns whether the controller can be switched off."""
         settling_s = self.now_s - self.since_s
-        return settling_s > LONGEST_SETTLING_S or (settling_s > STILL_FOR_S and not self.tracker.is_stepping(self.now_s))
+        is_unsteady = self.tracker.centre_weight() or self.tracker.is_stepping(self.now_s)
+        return settling_s > LONGEST_SETTLING_S or (settling_s > STILL_FOR_S and not is_unsteady)

@@ -139,6 +139,13 @@ class Proprioception:
         return np.asarray(weights / weights.sum())
 
     @property
+    def imbalance_b(self) -> Floats:
+        """Where the weight is between the feet, forward and leftward. One is over the feet of that side."""
+        spread_b = (self.posture.feet - self.posture.feet.mean(0))[:, :2]
+        loads_n = np.maximum(self.foot_loads_n, 1)
+        return np.asarray(loads_n @ spread_b / (loads_n.sum() * abs(spread_b).mean(0)))
+
+    @property
     def soles_b(self) -> Floats:
         return self.posture.feet - self.kinematics.foot_radius_m[:, None] * self.up_b
 

@@ -24,6 +24,7 @@ REANCHORING_S = 3.0
 CALMING_S, CALMING_LAG_S = 0.6, 0.05
 STILL_RAD_S = 1.5
 STILL_FOR_S = 0.3
+MAX_IMBALANCE = 0.55
 # Contact. The legs feel force less exactly than the arm, and a nudge is soon over.
 BODY_SHARE = 0.6
 MIN_BODY_N = 18.0
@@ -196,6 +197,15 @@ class Tracker:
         if not self.ground.is_even and self.is_stepping(self.now_s):
             return float(self.base_pose_w[2, 3] + self.locator.miss_w[2])
         return self.ground.under_feet_m(self.body.foot_weights) + self.body.height_m
+
+    def centre_weight(self) -> bool:
+        """Draws the tool in while the robot leans over its feet, since stiff legs could not step. Returns whether it does."""
+        imbalance_b = self.body.imbalance_b
+        if self.is_stepping(self.now_s) or abs(imbalance_b).max() < MAX_IMBALANCE or not self.body.is_fresh:
+            return False
+        if not self.may_be_caught:
+            self.plan.shift(-min(self._elapsed_s, GAP_S) * RETREAT_M_S * self.base_pose_w[:3, :2] @ unit(imbalance_b) * (1, 1, 0))
+        return True
 
     def is_stepping(self, now_s: float) -> bool:
         return now_s - self._stepping_s < STILL_FOR_S
