@@ -1,6 +1,6 @@
 """How a blind trot answers the ground: it grows wary of what it stubs, stands on or is led over, and then changes its step.
 
-The constants are rounded from `benchmarks/tune_reflexes.py`. PPO's noise lasts a tick, so it is slow to find a new step.
+The constants are rounded from `benchmarks/tune_priors.py`. PPO's noise lasts a tick, so it is slow to find a new step.
 """
 
 import math
