@@ -54,6 +54,7 @@ pytestmark = pytest.mark.usefixtures("elsewhere")
         ("train --resume --out used", "cut short"),
         ("train --from notes.txt", "not an ONNX file"),
         ("train --from bundled --controller.hidden 8", "keeps the controller's own"),
+        ("check cut.onnx --log run.mcap --data notes.txt", "takes no CONTROLLER, --data"),
         ("check missing.onnx", "does not exist"),
         ("check used", "is not a file"),
         ("check cut.onnx", "cut short"),
@@ -145,6 +146,7 @@ def test_a_run_survives_kill_and_ctrl_c_and_ends_in_an_honest_verdict(capfd):
     assert tomllib.loads(Path("run/settings.toml").read_text())["ppo"]["robots"] == 64
     assert EventAccumulator("run/tensorboard").Reload().Scalars("position_cm")[-1].step == result["samples"]
     assert not result["passed"] and result["reasons"]
+    assert Path("run/best.onnx").read_bytes() == Path("run/controller.onnx").read_bytes()
     assert main(["check", "run/controller.onnx", "--episodes", "2"]) == 1
     assert "FAIL: " in capfd.readouterr().out
 
@@ -187,6 +189,14 @@ def test_the_base_install_names_the_missing_extra():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 2
     assert re.fullmatch(r"umilegs: `train` needs rsl_rl.*pip install.*\[train\].*\n", done.stderr)
+
+
+def test_a_library_with_a_part_missing_is_not_blamed_on_an_extra():
+    code = (
+        "import sys; sys.modules['PIL'] = None; from umilegs.cli.main import main; sys.exit(main(['check', '--log', 'a.mcap']))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 2 and "matplotlib cannot find PIL" in done.stderr and "extra" not in done.stderr
 
 
 @pytest.mark.parametrize("what", ["physics", "terrain", "training", "controller"])

@@ -22,6 +22,7 @@ from umilegs.manipulation.policy import Policy, save_policy
 from umilegs.manipulation.quick import quickened
 from umilegs.manipulation.serving import ServedPolicy
 from umilegs.manipulation.training import Trainer
+from umilegs.run_folder import owning
 from umilegs.trajectories.episode import Images
 from umilegs.trajectories.poses import as_matrix
 from umilegs.trajectories.readers import read_recording
@@ -182,6 +183,10 @@ def test_an_interrupted_run_resumes_to_the_same_weights(umilegs_json, monkeypatc
         )
         assert umilegs_json(*TRAIN, "--out", "parts", "--steps", 6)["steps"] == 3
     assert "cannot change the run's batch" in umilegs_json(*TRAIN, "--out", "parts", "--resume", "--batch", 3, status=2)["error"]
+    assert "the same --data" in umilegs_json(*TRAIN, "--out", "parts", "--resume", "--rate", 11, status=2)["error"]
+    assert "is a policy's" in umilegs_json("train", "--out", "parts", "--resume", status=2)["error"]
+    with owning(Path("parts"), is_new=False):
+        assert "another process" in umilegs_json(*TRAIN, "--out", "parts", "--resume", status=2)["error"]
     umilegs_json(*TRAIN, "--out", "parts", "--resume")
     whole, parts = (umilegs.load_policy(f"{name}/policy.safetensors").network.state_dict() for name in ("whole", "parts"))
     torch.testing.assert_close(whole, parts, rtol=0, atol=0)

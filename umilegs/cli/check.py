@@ -26,11 +26,14 @@ def check_and_report(
     localiser: str = "mocap",
     backend: str = "mujoco",
     challenge: Challenge = NO_CHALLENGE,
+    known_as: Path | None = None,
 ) -> dict[str, Any]:
+    """`known_as` is where the controller's file is about to go."""
     with Console(stderr=True).status("Checking in MuJoCo"):
         verdict, trials = check(
             controller, recorded, options.episodes, seed, localiser, options.compare, backend == "physx", challenge
         )
+    verdict.controller = str(known_as or verdict.controller)
     write_report(report, verdict, trials)
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(about(verdict), soft_wrap=True)

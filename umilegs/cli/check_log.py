@@ -6,15 +6,22 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from umilegs.cli.commands import build_parser
 from umilegs.cli.output import print_table, report_path, write_page
+from umilegs.errors import UserError
 from umilegs.sim2real.log_replay import replayed
 from umilegs.trajectories.formats.run_log import Event, read_log
 from umilegs.trajectories.recording import blaming
 
 MOST_POINTS = 3000
+APPLY = ("log", "report", "json", "module", "exits_by_verdict")
 
 
 def run(options: argparse.Namespace) -> dict[str, Any]:
+    usual = vars(build_parser().parse_args(["check"]))
+    if given := [name for name, value in usual.items() if name not in APPLY and getattr(options, name) != value]:
+        names = ", ".join("CONTROLLER" if name == "controller" else f"--{name.replace('_', '-')}" for name in given)
+        raise UserError(f"--log replays the commands that the run sent, so it takes no {names}. Leave that out.")
     report, log = report_path(options.report, options.log), read_log(options.log)
     with blaming(str(options.log)):
         gap = replayed(log)

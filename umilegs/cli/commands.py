@@ -261,9 +261,7 @@ def add_policy_commands(commands: Any) -> None:
     train.add_argument(
         "--tracking", type=Path, metavar="FILE", help="From `data feasible`: learn less of what the robot cannot follow."
     )
-    train.add_argument(
-        "--recipe", choices=POLICY_RECIPES, default="umi", help="`small` learns a simulated task in minutes on a CPU. [umi]"
-    )
+    train.add_argument("--recipe", choices=POLICY_RECIPES, help="`small` learns a simulated task in minutes on a CPU. [umi]")
     add_config(train)
     add_reading(train)
     add_settings(train, PolicySettings, "settings, with the umi recipe's values")

@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,17 @@ from umilegs.cli.commands import build_parser
 from umilegs.errors import UserError, printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def explained(missing: ModuleNotFoundError, options: argparse.Namespace) -> str:
+    """An extra is to blame only for a package that umilegs imports itself."""
+    modules = [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in traceback.walk_tb(missing.__traceback__)]
+    importer, package = [name for name in modules if name != "importlib"][-1], str(missing.name).partition(".")[0]
+    if importer != "umilegs" or package == "umilegs":
+        return f"{importer} cannot find {missing.name}, so its installation is broken. Install {importer} again."
+    extra = options.other_extras.get(package, options.extra)
+    install = f"pip install '.[{extra}]' in a clone of umilegs"
+    return f"`{options.command}` needs {missing.name}, which is in the extra `{extra}`. Run: {install}."
 
 
 def run(arguments: Sequence[str]) -> tuple[Any, int]:
@@ -26,9 +38,7 @@ def run(arguments: Sequence[str]) -> tuple[Any, int]:
         with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout):
             result = importlib.import_module(f"umilegs.cli.{options.module}").run(options)
     except ModuleNotFoundError as missing:
-        extra = options.other_extras.get(str(missing.name).partition(".")[0], options.extra)
-        install = f"pip install '.[{extra}]' in a clone of umilegs"
-        raise UserError(f"`{options.command}` needs {missing.name}, which is in the extra `{extra}`. Run: {install}.") from None
+        raise UserError(explained(missing, options)) from None
     except RecursionError:
         raise UserError("one of the files is nested too deeply to be read. Check the paths.") from None
     except OSError as error:

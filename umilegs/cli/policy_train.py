@@ -1,6 +1,8 @@
 """`umilegs policy train`."""
 
 import argparse
+import contextlib
+import hashlib
 import os
 import sys
 import time
@@ -20,17 +22,23 @@ from umilegs.files import require_unused
 from umilegs.manipulation.demonstrations import Demonstrations, held_out_first, learnable_episodes, shape_for
 from umilegs.manipulation.policy import save_policy
 from umilegs.manipulation.training import Trainer, read_checkpoint
+from umilegs.run_folder import owning
 from umilegs.trajectories.readers import read_sound
 from umilegs.trajectories.recording import blaming, typical_rate_hz
 from umilegs.trajectories.tracking import read_tracking
 
 CHECKPOINT, POLICY = "checkpoint.pt", "policy.safetensors"
+DEFAULT_RECIPE = "umi"
 MAY_CHANGE_ON_RESUME, LINE_SECONDS = ("steps", "checkpoint_seconds", "device"), 20
 
 
 def settings_of(options: argparse.Namespace, stored: dict[str, Any] | None) -> PolicySettings:
-    before = overridden(PolicySettings(), stored["settings"] if stored else POLICY_RECIPES[options.recipe], CHECKPOINT)
-    settings = overridden(with_file(before, options.config), given_settings(options), "on the command line")
+    recipe = overridden(PolicySettings(), POLICY_RECIPES[options.recipe or DEFAULT_RECIPE], "the recipe")
+    before = overridden(PolicySettings(), stored["settings"], CHECKPOINT) if stored else recipe
+    if options.recipe:
+        recipe = msgspec.structs.replace(recipe, **{name: getattr(before, name) for name in MAY_CHANGE_ON_RESUME})
+    first = recipe if options.recipe else before
+    settings = overridden(with_file(first, options.config), given_settings(options), "on the command line")
     changed = [name for name in before.__struct_fields__ if getattr(settings, name) != getattr(before, name)]
     if stored and (fixed := set(changed) - set(MAY_CHANGE_ON_RESUME)):
         raise UserError(f"--resume cannot change the run's {' or '.join(sorted(fixed))}. Leave that out, or start a new run.")
@@ -56,8 +64,10 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
         "settings": msgspec.to_builtins(settings),
         "data": [e.fingerprint() for e in episodes],
         "weighted": bool(options.tracking),
+        "digests": [e.digest() for e in episodes],
+        "weights": hashlib.sha256(np.concatenate(errors_m).astype("<f4")).hexdigest() if options.tracking else "",
     }
-    if stored and (stored["data"], stored["weighted"]) != (about["data"], about["weighted"]):
+    if stored and any(stored.get(name, value) != value for name, value in about.items() if name != "settings"):
         raise UserError("--resume needs the same --data and --tracking as the run began with.")
     rate_hz = typical_rate_hz(episodes)
     training, validation = (
@@ -72,7 +82,6 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
     errors_cm, recent, first_step = {}, [], trainer.step
 
     def keep() -> None:
-        options.out.mkdir(parents=True, exist_ok=True)
         trainer.save(options.out / CHECKPOINT, **about)
         save_policy(options.out / POLICY, trainer.result)
         errors_cm[trainer.step] = trainer.error_cm(validation)
@@ -81,7 +90,11 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
             file=sys.stderr,
         )
 
-    with ranks(device), caught(INTERRUPTS) as interrupts:
+    with (
+        ranks(device),
+        contextlib.nullcontext() if rank else owning(options.out, is_new=not stored),
+        caught(INTERRUPTS) as interrupts,
+    ):
         started_s = kept_s = shown_s = time.monotonic()
         for loss in trainer.losses():
             recent.append(loss)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import math
 import os
 import shlex
 import time
@@ -26,7 +27,9 @@ from umilegs.configs.settings import MOST_DELAY_MS, Settings
 from umilegs.envs.robot_files import read_robot
 from umilegs.errors import UserError
 from umilegs.files import require_unused
+from umilegs.run_folder import owning
 from umilegs.trajectories.readers import split_held_out
+from umilegs.wbc import results
 from umilegs.wbc import run as runs
 from umilegs.wbc.loading import load_controller, named_controller
 from umilegs.wbc.networks import stored_networks
@@ -65,8 +68,15 @@ def overrides(options: argparse.Namespace) -> Callable[[Settings], Settings]:
 
 
 def new_run(options: argparse.Namespace) -> runs.Run:
-    folder = options.out or RUNS / time.strftime("%Y%m%d-%H%M%S")
-    require_unused(folder)
+    require_unused(folder := options.out or RUNS / time.strftime("%Y%m%d-%H%M%S"))
+    run = planned_run(options, folder)
+    if options.data:
+        run.recorded, run.held_out = split_held_out(motions_in(options), run.settings.seed)
+    return run
+
+
+def planned_run(options: argparse.Namespace, folder: Path) -> runs.Run:
+    """All but its recordings."""
     with_overrides = overrides(options)
     device = choose_device(with_overrides(Settings()).device)
     settings = recipe_settings(options.recipe or default_recipe(device.type))
@@ -77,30 +87,36 @@ def new_run(options: argparse.Namespace) -> runs.Run:
             raise UserError(f"{parent.path} was imported, and lacks the priors that training builds on. Use --from bundled.")
         run.ancestry, run.first_networks = parent.description.training, stored_networks(parent)
         run.robot = parent.description.robot
-        inherited = fine_tuning(settings, overridden(Settings(), run.ancestry.settings, str(parent.path)))
+        inherited = fine_tuning(settings, overridden(Settings(), run.ancestry.settings, str(parent.path)), options.recipe)
         run.settings = with_overrides(inherited)
+        if run.settings.ppo.initial_std != inherited.ppo.initial_std:
+            run.first_networks["log_std"].fill_(math.log(run.settings.ppo.initial_std))
         # A controller can be made rugged, since that only adds inputs and outputs.
         kept = msgspec.structs.replace(inherited.controller, rugged=inherited.controller.rugged or run.settings.controller.rugged)
         if (run.settings.controller, run.settings.ppo.critic_hidden) != (kept, inherited.ppo.critic_hidden):
             raise UserError("--from keeps the controller's own make-up. Leave out the controller settings and ppo.critic_hidden.")
     if options.robot:
         run.robot = read_robot(options.robot)
-    if options.data:
-        run.recorded, run.held_out = split_held_out(motions_in(options), run.settings.seed)
     return run
 
 
+def differences(asked: Settings, stored: Settings, *ignored: str) -> list[str]:
+    fixed = (name for name in Settings.__struct_fields__ if name not in (*MAY_CHANGE_ON_RESUME, *ignored))
+    return [name for name in fixed if getattr(asked, name) != getattr(stored, name)]
+
+
 def resumed_run(options: argparse.Namespace) -> runs.Run:
-    latest = max(RUNS.glob(f"*/{runs.CHECKPOINT}"), key=lambda path: path.stat().st_mtime, default=RUNS / runs.CHECKPOINT)
+    checkpoints = (path.with_name(runs.CHECKPOINT) for path in RUNS.glob(f"*/{runs.RECORDINGS}"))  # A policy's run has none
+    latest = max(filter(Path.exists, checkpoints), key=lambda path: path.stat().st_mtime, default=RUNS / runs.CHECKPOINT)
     run = runs.reopen(options.out or latest.parent)
     settings = overrides(options)(run.settings)
     # Repeating the first command with --resume added is fine, so only a real change is refused.
-    changed = [
-        n
-        for n in Settings.__struct_fields__
-        if n not in MAY_CHANGE_ON_RESUME and getattr(settings, n) != getattr(run.settings, n)
-    ]
-    if options.data and {e.fingerprint() for e in motions_in(options)} != {e.fingerprint() for e in run.recorded + run.held_out}:
+    changed = differences(settings, run.settings)
+    if options.recipe and differences(planned_run(options, run.folder).settings, run.settings, "backend"):
+        changed.append("recipe")
+    if options.start and named_controller(options.start).description.training != run.ancestry:
+        changed.append("--from")
+    if options.data and {e.digest() for e in motions_in(options)} != {e.digest() for e in run.recorded + run.held_out}:
         changed.append("data")
     if options.robot and read_robot(options.robot) != run.robot:
         changed.append("robot")
@@ -141,7 +157,7 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
     with contextlib.ExitStack() as stack:
         stack.enter_context(ranks(device))
         if is_first_rank:
-            stack.enter_context(runs.owning(run))
+            stack.enter_context(owning(run.folder, is_new=run.trainer_state is None))
         console.print(
             f"Training in {run.folder}: {run.settings.ppo.robots} robots, {run.settings.backend} physics, {device.type}."
         )
@@ -154,10 +170,12 @@ def run(options: argparse.Namespace) -> dict[str, Any] | None:
             )
         if not is_first_rank:
             return None
-        path = runs.export(run, trainer)
-    console.print(f"Wrote {path} after {trainer.samples:,} samples; {run.non_finite_resets} non-finite robots were reset.")
-    verdict = check_and_report(
-        load_controller(path), run.held_out or run.recorded, run.folder / "check.html", options, backend=run.settings.backend
-    )
+        path, latest = runs.export(run, trainer), run.folder / results.LATEST
+        console.print(f"Wrote {path} after {trainer.samples:,} samples; {run.non_finite_resets} non-finite robots were reset.")
+        controller = load_controller(path)
+        report, backend = run.folder / "check.html", run.settings.backend
+        verdict = check_and_report(controller, run.held_out or run.recorded, report, options, backend=backend, known_as=latest)
+        mean_cm, survival_percent = verdict["mujoco"]["position_cm"]["mean"], verdict["mujoco"]["survival_percent"]
+        results.keep(path, results.Score(verdict["passed"], survival_percent, mean_cm if math.isfinite(mean_cm) else None))
     trained = {"samples": trainer.samples, "seconds": run.seconds, "non_finite_resets": run.non_finite_resets}
     return {"out": str(run.folder), **trained, **verdict}

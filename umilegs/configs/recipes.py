@@ -105,9 +105,14 @@ def recipe_settings(recipe: Recipe) -> Settings:
     return overridden(Settings(), RECIPES[recipe], f"recipe {recipe}")
 
 
-def fine_tuning(recipe: Settings, parent: Settings) -> Settings:
-    """The recipe's sizes, with all that the parent's networks depend on, and gentler steps."""
+def fine_tuning(recipe: Settings, parent: Settings, named: Recipe | None = None) -> Settings:
+    """The recipe's sizes, with all that the parent's networks depend on, and gentler steps.
+
+    The task and the reward are the parent's, but for what a recipe that the user has `named` says of them.
+    """
     inherited = {name: msgspec.to_builtins(getattr(parent, name)) for name in ("task", "reward", "controller")}
-    ppo = {name: getattr(parent.ppo, name) for name in ("critic_hidden", "discount", "gae_lambda", "entropy", "smoothness")}
     inherited["motions"] = {"demanding_share": parent.motions.demanding_share}
+    for name in ("motions", "task", "reward"):
+        inherited[name] |= RECIPES[named].get(name, {}) if named else {}
+    ppo = {name: getattr(parent.ppo, name) for name in ("critic_hidden", "discount", "gae_lambda", "entropy", "smoothness")}
     return overridden(recipe, inherited | {"ppo": ppo | {"target_kl": 0.01, "learning_rate": 2e-4}}, "--from")

@@ -32,6 +32,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         version = (stored := dict(torch.load(path, "cpu", weights_only=True)))["format"]
     except Exception:  # torch.load's errors share no narrower base
         raise UserError(f"{path} is missing or cut short, so there is no run to resume. Check --out.") from None
+    if "trainer" in stored:
+        raise UserError(f"{path} is a controller's. Go on with it by `umilegs train --resume`.")
     if version != CHECKPOINT_FORMAT:
         raise UserError(f"{path} has checkpoint format {version}, and this umilegs reads {CHECKPOINT_FORMAT}. Upgrade umilegs.")
     return stored

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from umilegs.configs.robot import TICK_S
 from umilegs.configs.sensor_errors import LOCALISER_LATENCY_S, LOCALISER_NOISE_M, MAX_STALL_S
-from umilegs.configs.settings import TaskSettings
 from umilegs.envs.ground import ground_under
 from umilegs.envs.maths.algebra import quat_from_yaw, quat_to_matrix
 from umilegs.envs.physics.interface import Ground, RobotState
@@ -40,7 +39,7 @@ class Bench:
         as_built: bool = False,
     ) -> None:
         torch.manual_seed(int(rng.integers(2**32)))
-        physique = random_physique(robot, TaskSettings(), torch.zeros(()), as_tensor(as_built))
+        physique = random_physique(robot, controller.description.task, torch.zeros(()), as_tensor(as_built))
         physique.bumps_w[2] = bump_height_m
         self.physique = physique.replace(terrain=terrain or Terrain.zeros())
         self.ground = Ground(bump_height_m > 0, bool(self.physique.terrain.across_w.any()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from umilegs.configs.challenge import NO_CHALLENGE, Challenge
-from umilegs.configs.settings import Settings
+from umilegs.configs.settings import Settings, TaskSettings
 from umilegs.envs.course import require_walk, walks
 from umilegs.envs.motions import lay_on_surfaces
 from umilegs.sim2real.replay import Replay, replay, replay_pool
@@ -18,8 +18,8 @@ from umilegs.wbc.figures import Figures, Trial, summarise
 from umilegs.wbc.loading import BUNDLED, Controller
 
 GENERATED_S, LONGEST_PIECE_S = 8.0, 20.0
-MOTOR_DELAY_S = (0.012, 0.02)
-SWEPT_DELAYS_MS, EXPECTED_DELAY_MS = (4, 14, 24, 34), 24
+DELAY_INSET_MS = 4  # Training goes this far beyond the delays that a robot is expected to have
+SWEPT_DELAYS_MS = (4, 14, 24, 34)
 
 MOST_POSITION_CM, MOST_ORIENTATION_DEG, LEAST_SURVIVAL_PERCENT = 2.0, 3.0, 90
 MOST_HEAT, MOST_JITTER_MRAD = 900, 40
@@ -60,8 +60,8 @@ def choose_episodes(
             "held-out generated motions",
             True,
         )
-    seen = set(controller.description.training.recordings)
-    unseen = [episode for episode in recorded if episode.fingerprint() not in seen]
+    seen = {*controller.description.training.recordings, *controller.description.training.outlines}
+    unseen = [episode for episode in recorded if not {episode.fingerprint(), episode.outline()} & seen]
     pieces = [
         episode.poses_only().between(start_s, start_s + length_s)
         for episode in unseen or recorded
@@ -73,7 +73,14 @@ def choose_episodes(
     return lay_on_surfaces(shuffled, count, settings.motions.surface_height_m, seed), motions, bool(unseen)
 
 
+def expected_delays_s(task: TaskSettings) -> tuple[float, float]:
+    least_ms, most_ms = task.motor_delay_ms
+    inset_ms = min(DELAY_INSET_MS, (most_ms - least_ms) / 2)
+    return (least_ms + inset_ms) / 1000, (most_ms - inset_ms) / 1000
+
+
 def reasons_to_fail(mujoco: Figures, training: Figures, sweep: dict[int, Figures], physx: Figures | None = None) -> list[str]:
+    """`sweep` holds the delays that must be survived."""
     error_cm, reasons = mujoco.position_cm.mean, []
     for where, figures in (("", mujoco), (" in PhysX", physx)):
         if figures and figures.survival_percent < LEAST_SURVIVAL_PERCENT:
@@ -92,7 +99,7 @@ def reasons_to_fail(mujoco: Figures, training: Figures, sweep: dict[int, Figures
     reasons += [
         f"it survives {figures.survival_percent:.0f}% at {delay_ms} ms of motor delay, under {LEAST_SWEEP_SURVIVAL_PERCENT}%"
         for delay_ms, figures in sweep.items()
-        if delay_ms <= EXPECTED_DELAY_MS and figures.survival_percent < LEAST_SWEEP_SURVIVAL_PERCENT
+        if figures.survival_percent < LEAST_SWEEP_SURVIVAL_PERCENT
     ]
     return reasons
 
@@ -110,7 +117,7 @@ def check(
     """The verdict, and the MuJoCo trials behind it."""
     exam = Exam.of(controller, count)
     episodes, motions, held_out = choose_episodes(controller, recorded, exam.settings, count, seed)
-    delays_s = np.random.default_rng(seed).uniform(*MOTOR_DELAY_S, count)
+    delays_s = np.random.default_rng(seed).uniform(*expected_delays_s(exam.settings.task), count)
     path = controller.path.resolve()
     groups: dict[int | str, list[Replay]] = {
         name: [Replay(played, episodes[i], (seed, i), delays_s[i], localiser) for i in range(count)]
@@ -139,7 +146,9 @@ def check(
         trials = {name: list(results) for name, results in running.items()}
     mujoco = summarise(trials["own"])
     sweep = {delay_ms: summarise(trials[delay_ms]) for delay_ms in SWEPT_DELAYS_MS}
-    reasons = reasons_to_fail(mujoco, training, sweep, physx)
+    least_ms, most_ms = exam.settings.task.motor_delay_ms
+    required = {delay_ms: figures for delay_ms, figures in sweep.items() if least_ms - DELAY_INSET_MS <= delay_ms <= most_ms}
+    reasons = reasons_to_fail(mujoco, training, required, physx)
     sections = [judged(claim, trials[claim.name]) for claim in claims]
     reasons += [f"with {section.name}, {reason}" for section in sections for reason in section.reasons]
     failures = dict(Counter(trial.failure for trial in trials["own"] if trial.failure).most_common())

@@ -15,6 +15,7 @@ Image = NDArray[np.uint8]  # (height, width, 3), RGB
 PICTURES = "pictures"  # An error of this kind stops only what needs the pictures
 Severity = Literal["error", "warning", "note"]
 LEVEL_TOOL_WXYZ = (0.5, -0.5, 0.5, -0.5)  # UMI's tool frame, held level and pointing along world x
+OUTLINE_FRAMES = 6
 LOWEST_TOOL_M = 0.03  # Any lower and the fingers' own thickness is in the surface
 OPEN_WIDTH_M = 0.085
 GLIDE_S, SCORED_FROM_S = 2.0, 3.0  # The tool glides to a motion's first pose, and waits
@@ -203,3 +204,13 @@ class Episode:
     def fingerprint(self) -> str:
         """Tells whether a controller has trained on this episode."""
         return hashlib.sha256(self.tool_pos_w.astype("<f4").tobytes()).hexdigest()[:12]
+
+    def outline(self) -> str:
+        """The same for a copy that is shifted, turned or retimed: a few frames' distances from the first, in millimetres."""
+        sampled_w = self.tool_pos_w[np.linspace(0, len(self.tool_pos_w) - 1, OUTLINE_FRAMES).astype(int)]
+        distances_mm = np.rint(1000 * np.linalg.norm(sampled_w - sampled_w[0], axis=1))
+        return hashlib.sha256(np.r_[len(self.tool_pos_w), distances_mm].astype("<i8").tobytes()).hexdigest()[:12]
+
+    def digest(self) -> str:
+        """Changes with any time, position or orientation."""
+        return hashlib.sha256(np.column_stack([self.times_s, self.tool_pos_w, self.tool_quat_w]).astype("<f4")).hexdigest()[:12]

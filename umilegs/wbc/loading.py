@@ -63,6 +63,8 @@ class Provenance(msgspec.Struct):
     device: str
     recordings: list[str]
     """Fingerprints of every recorded episode that it has seen."""
+    outlines: list[str] = []
+    """Of the same episodes, to know them again once they are shifted or turned."""
 
 
 class Claims(NamedTuple):
@@ -93,9 +95,13 @@ class Description(msgspec.Struct):
     training: Provenance
 
     @property
+    def task(self) -> TaskSettings:
+        """What it was trained in."""
+        return msgspec.convert(self.training.settings.get("task", {}), TaskSettings)
+
+    @property
     def claims(self) -> Claims:
-        settings = self.training.settings
-        task = msgspec.convert(settings.get("task", {}), TaskSettings)
+        settings, task = self.training.settings, self.task
         on_terrain = task.terrain_share > 0
         return Claims(
             step_m=on_terrain * CLAIMED_STEP_SHARE * task.step_m,

@@ -1,15 +1,13 @@
 """A training run on disk: settings, checkpoint, logs and, at its end, the controller."""
 
-import contextlib
 import copy
 import io
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import filelock
 import msgspec
 import torch
 import torch.distributed as distributed
@@ -22,14 +20,15 @@ from umilegs.configs.settings import Settings
 from umilegs.envs.robot import Robot
 from umilegs.envs.robot_files import read_robot
 from umilegs.errors import UserError
-from umilegs.files import RUN_LOCK, read_limited, require_unused, write_atomically
+from umilegs.files import read_limited, write_atomically
 from umilegs.trajectories.episode import Episode
 from umilegs.wbc.export import export_controller
 from umilegs.wbc.loading import Provenance
+from umilegs.wbc.results import export_path
 from umilegs.wbc.trainer import Trainer
 
 CHECKPOINT_FORMAT = 2
-CHECKPOINT, RECORDINGS, CONTROLLER = "checkpoint.pt", "recordings.pt", "controller.onnx"
+CHECKPOINT, RECORDINGS = "checkpoint.pt", "recordings.pt"
 MOST_BYTES = 16 * 2**30
 REPORT_SECONDS = 1.0
 HOPELESS_REPORTS = 20
@@ -71,6 +70,8 @@ def load(path: Path) -> dict[str, Any]:
         version = saved["format"]
     except Exception:  # torch.load's errors share no narrower base
         raise UserError(f"{path} is cut short, or is not from a umilegs run. Restore it, or start a new run.") from None
+    if "step" in saved:
+        raise UserError(f"{path} is a policy's. Go on with it by `umilegs policy train --resume`.")
     if version != CHECKPOINT_FORMAT:
         raise UserError(f"{path} has checkpoint format {version}, and this umilegs reads {CHECKPOINT_FORMAT}. Upgrade umilegs.")
     return dict(saved)
@@ -97,20 +98,6 @@ def checkpoint(run: Run, trainer: Trainer) -> None:
             for name in ("settings", "robot", "ancestry", "seconds", "non_finite_resets")
         }
         save(run.folder / CHECKPOINT, {"trainer": trainer.state_dict(), **plain})
-
-
-@contextlib.contextmanager
-def owning(run: Run) -> Iterator[None]:
-    """Keeps a second process out of the folder."""
-    run.folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(run.folder / RUN_LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(f"{run.folder} is being trained by another process. Stop that one, or pass another --out.") from None
-    with lock:
-        if run.trainer_state is None:
-            require_unused(run.folder)
-        yield
 
 
 def begin(run: Run, device: torch.device) -> Trainer:
@@ -193,7 +180,8 @@ def export(run: Run, trainer: Trainer) -> Path:
         seconds=round(before.seconds + run.seconds, 1),
         device=torch.cuda.get_device_name(trainer.device) if trainer.device.type == "cuda" else "cpu",
         recordings=sorted({*before.recordings, *(episode.fingerprint() for episode in run.recorded)}),
+        outlines=sorted({*before.outlines, *(episode.outline() for episode in run.recorded)}),
     )
     actor = copy.deepcopy(trainer.averaged_actor).cpu()
-    export_controller(run.folder / CONTROLLER, trainer.fleet.controller, actor, trainer.networks(), provenance)
-    return run.folder / CONTROLLER
+    export_controller(path := export_path(run.folder), trainer.fleet.controller, actor, trainer.networks(), provenance)
+    return path
