@@ -46,6 +46,7 @@ GROUND_SPREADS = {
     (reflexes, "STRIKE_M"): 0.02,
     (reflexes, "SLOPE"): 0.06,
     (reflexes, "CALMING"): 0.002,
+    (reflexes, "WARY_LIFT_M"): 0.012,
     (gait_prior, "WARY_HZ"): 0.2,
     (gait_prior, "WARY_LEADS_RAD"): 0.12,
     (gait_prior, "WARY_STUMBLE_SHARE"): 0.25,
@@ -74,7 +75,7 @@ GROUNDS: dict[str, tuple[GroundKind, float, float]] = {
 }
 # What is tuned, and each course's share. Those that name no ground are kinds of generated motion.
 TUNINGS = {
-    "ground": (GROUND_SPREADS, {"up": 0.33, "down": 0.25, "kerb": 0.26, "ramp": 0.08, "brisk": 0.04, "carry": 0.04}),
+    "ground": (GROUND_SPREADS, {"up": 0.33, "down": 0.2, "kerb": 0.31, "ramp": 0.08, "brisk": 0.04, "carry": 0.04}),
     "level": (LEVEL_SPREADS, {"wild": 0.5, "volley": 0.12, "pull": 0.15, "brisk": 0.1, "carry": 0.08, "reach": 0.05}),
 }
 FIRST = {key: torch.as_tensor(getattr(*key)) for key in GROUND_SPREADS | LEVEL_SPREADS}

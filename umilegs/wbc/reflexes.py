@@ -25,9 +25,10 @@ CLIMB, CLIMB_SPAN = 0.04, 0.06  # The gradient of the target's path
 SLOPE, SLOPE_SPAN = 0.051, 0.08  # That of the ground underfoot
 OVERRUN_M, OVERRUN_SPAN_M = 0.12, 0.07  # The body has come this near to being over its front footholds
 WALKING_M_S, WALKING_SPAN_M_S = 0.12, 0.1
+STEPPING_TROT = 0.2  # A lunge with the feet still, as in a toss, is no walk
 STUB_MEMORY, CALMING, SMOOTHING, CRUISE_SMOOTHING = 0.935, 0.01, 0.3, 0.04  # Per tick
 
-WARY_LIFT_M, MAX_LIFT_M = torch.tensor([0.14, 0.14, 0.09, 0.09]), 0.25
+WARY_LIFT_M, MAX_LIFT_M = torch.tensor([0.14, 0.09]), 0.25  # Front and hind
 NEIGHBOUR_LIFT = torch.tensor([0.19, 0.5])  # Per metre that the foot beside, or the one in line, stands higher
 STUB_STEP_M = torch.tensor([0.068, 0.019, -0.018])  # The stubbed foot's own lift, pull and reach
 WARY_STANCE_M = 0.02 * FRONT[:, None] * X - 0.027 * Z  # Longer and taller
@@ -143,7 +144,7 @@ def react(now: Reflexes, phase: Tensor, trot: Tensor, pace: Tensor, felt: Felt, 
     stubs = torch.maximum(STUB_MEMORY * now.stubs, share(stubbed_m, STUB_M, STUB_SPAN_M))
     gradient = FRONT @ soles_m / (FRONT @ felt.soles_h[:, 0]).clamp(min=MIN_WHEELBASE_M * 2)
     gradient_ahead = felt.way_w[2] / length(felt.way_w[:2], least=0.1)
-    cruise_h = blend(now.cruise_h, felt.base_vel_h, CRUISE_SMOOTHING)
+    cruise_h = blend(now.cruise_h, felt.base_vel_h * share(trot, 0, STEPPING_TROT), CRUISE_SMOOTHING)
     struck_m = stubbed_m * (felt.feet_vel_h @ heading_h < STALLED_M_S).float()
     sounding = alarming(felt, struck_m, cruise_h, gradient, gradient_ahead)
     alarm = torch.maximum(now.alarm - CALMING, blend(now.alarm, sounding, 0.5))
@@ -162,7 +163,7 @@ def react(now: Reflexes, phase: Tensor, trot: Tensor, pace: Tensor, felt: Felt, 
         care * stubs
     )
     higher_m = ((torch.stack([BESIDE, IN_LINE]) - torch.eye(4)) @ soles_m).clamp(min=0.0)
-    lift_m = (wariness * (WARY_LIFT_M + NEIGHBOUR_LIFT @ higher_m) + steps_m[0]).clamp(max=MAX_LIFT_M)
+    lift_m = (wariness * (EACH_END @ WARY_LIFT_M + NEIGHBOUR_LIFT @ higher_m) + steps_m[0]).clamp(max=MAX_LIFT_M)
     swing_b = lift_m[:, None] * Z + steps_m[2][:, None] * X + BALANCE_SWINGS @ balance[4:]
     return Reflexes(
         alarm, wariness, cruise_h, stubs, responses, posture_b, posture_b + BALANCE_SHIFTS @ balance[:4], swing_b, steps_m[1]
