@@ -193,7 +193,7 @@ def test_a_slippery_floor_is_noticed_before_a_fall():
         spec.geom("floor").friction[0], spec.geom("floor").priority = 0.15, 1
 
     result = umilegs.simulate(AHEAD, edit=polish, on_tick=(witness := Witness()))
-    assert "the feet are s" in result.fault and max(witness.tilts_deg) < 45
+    assert "the feet are s" in result.fault and max(witness.tilts_deg) < 30
 
 
 def started(seed=0, **world):

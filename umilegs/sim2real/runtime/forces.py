@@ -30,7 +30,11 @@ class CommandedTorque:
         self._targets: deque[Floats] = deque(maxlen=4)
 
     def __call__(self, last: Command, mean_pos: Floats, mean_vel: Floats) -> Floats:
-        self._targets.extendleft([last.targets] * (1 if self._targets else 4))
+        if self._targets:  # The arm's SDK takes several ticks over a long step
+            reach_rad = self.slew_rad_s * TICK_S
+            self._targets.appendleft(last.targets.clip(self._targets[0] - reach_rad, self._targets[0] + reach_rad))
+        else:
+            self._targets.extend([last.targets] * 4)
         past, joints = np.array(self._targets), np.arange(JOINTS)
         slewing_ticks = abs(past[0] - past[1]) / (2 * self.slew_rad_s * TICK_S)
         share, whole = np.modf(np.minimum(self.delay_ticks + slewing_ticks, len(past) - 1.001))
