@@ -35,6 +35,7 @@ LOAD_SHIFT = 0.77
 # A rugged controller goes faster, stands taller for a high wrist, leans against a force or a slope, and varies its style.
 RUGGED_PACE, RISE_M = torch.tensor([1.9, 0.78, 1.3]), 0.05
 LEANING_SHARE, MAX_LEAN_M, SLOPE_LEAN_M, LEAN_SMOOTHING = 1, 0.13, 0.12, 0.12
+HEADWAY_S, HEADWAY_FROM_M_S = 0.22, 0.75  # At speed, looking ahead would bring the body up against the hand
 MUST_TURN_RAD, MUST_TURN_SPAN_RAD = 0.35, 0.3  # Beyond the slack the wrist nears its stop, so the network may not stand still
 WARY_HZ, WARY_UNLOADING, WARY_LEADS_RAD = 0.5, 0.38, torch.tensor([0.31, 0.17, 0.67])
 WARY_STUMBLE_SHARE = 0.84  # On a slope the capture point says little
@@ -113,6 +114,7 @@ class GaitPrior:
         if self.is_rugged:
             loftiness = blend(gait.loftiness, robot.loftiness(height_m + wrist_h[2]), 0.1)
             slack, reach_m = slack * (1 - 0.5 * loftiness), robot.wrist_reach_m(loftiness) + back_m
+            reach_m = reach_m + HEADWAY_S * (gait.reflexes.cruise_h[0] - HEADWAY_FROM_M_S).clamp(min=0.0)
             tipping_m = robot.tipping_m(tool_force_w @ heading_to_world, readings.target_pos[0, 2] - ground_m)
             lean_m = capped(LEANING_SHARE * tipping_m - SLOPE_LEAN_M * base.to_world[2, :2], MAX_LEAN_M)
             gait = gait.replace(
