@@ -20,8 +20,8 @@ APPLY = ("log", "report", "json", "module", "exits_by_verdict")
 def run(options: argparse.Namespace) -> dict[str, Any]:
     usual = vars(build_parser().parse_args(["check"]))
     if given := [name for name, value in usual.items() if name not in APPLY and getattr(options, name) != value]:
-        names = ", ".join("CONTROLLER" if name == "controller" else f"--{name.replace('_', '-')}" for name in given)
-        raise UserError(f"--log replays the commands that the run sent, so it takes no {names}. Leave that out.")
+        refused = ", ".join("CONTROLLER" if name == "controller" else f"--{name.replace('_', '-')}" for name in given)
+        raise UserError(f"--log replays the commands that the run sent, so it takes no {refused}. Leave that out.")
     report, log = report_path(options.report, options.log), read_log(options.log)
     with blaming(str(options.log)):
         gap = replayed(log)
