@@ -163,17 +163,17 @@ class SimulatedRobot:
 
     def advance(self, steps: int) -> tuple[Samples, Samples]:
         """What the legs and the arm report after each step."""
-        model, data, widths_m = self.model, self.data, np.empty(steps)
+        model, data = self.model, self.data
         state = (data.qpos, data.qvel, data.actuator_force, data.sensordata)
-        states, controls, backward = np.empty((steps, sum(map(len, state)))), data.ctrl, -self.reach
-        for step, row in enumerate(states):
+        states, controls, backward = np.empty((steps, sum(map(len, state)) + 1)), data.ctrl, -self.reach
+        for row in states:
             while self._in_flight and self._in_flight[0][0] <= self.steps:
                 self._obey(*heapq.heappop(self._in_flight)[2:])
             while self._widths_in_flight and self._widths_in_flight[0][0] <= self.steps:
                 self.wanted_width_m = self._widths_in_flight.popleft()[1]
             self.motor_targets += np.minimum(np.maximum(self.wanted - self.motor_targets, backward), self.reach)
             self.width_m += min(max(self.wanted_width_m - self.width_m, -GRIPPER_M_S * STEP_S), GRIPPER_M_S * STEP_S)
-            controls[self.motor_ids], widths_m[step] = self.motor_targets, self.width_m
+            controls[self.motor_ids], row[-1] = self.motor_targets, self.width_m
             if self.has_fingers:
                 data.actuator("gripper").ctrl = self.width_m
             for act in self.before_step:
@@ -182,14 +182,15 @@ class SimulatedRobot:
             mujoco.mj_step2(model, data)
             mujoco.mj_step1(model, data)
             self.steps += 1
-            np.concatenate(state, out=row)
+            np.concatenate(state, out=row[:-1])
         # The contacts are the new positions', and until they are solved their forces are whatever was left in memory.
         mujoco.mj_forwardSkip(model, data, mujoco.mjtStage.mjSTAGE_VEL, True)
         self.past_poses.extend(states[:, :7])
-        return self._sensed(states, widths_m)
+        return self._sensed(states)
 
-    def _sensed(self, states: Floats, widths_m: Floats) -> tuple[Samples, Samples]:
-        count = len(states)
+    def _sensed(self, states: Floats) -> tuple[Samples, Samples]:
+        """A row holds MuJoCo's state after one step, and then the gripper's width."""
+        count, widths_m = len(states), states[:, -1]
         legs, arm = np.zeros(count, LEG_SAMPLE), np.zeros(count, ARM_SAMPLE)
         legs["time_s"] = arm["time_s"] = np.arange(self.steps + 1 - count, self.steps + 1) * STEP_S
 
