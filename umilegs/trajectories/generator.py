@@ -181,12 +181,11 @@ KINDS = {
     "toss": Kind(0.2, {reach: 0.3, toss: 0.7}),
 }
 DEMANDING_KINDS = {
-    "trek": Kind(0.36, {reach: 0.2, hold: 0.8}, trek, spreads=(0.05, 0.45)),
+    "trek": Kind(0.48, {reach: 0.2, hold: 0.8}, trek, spreads=(0.05, 0.45)),
     "pull": Kind(0.18, {pull: 1}, heights_m=(0.3, 0.85)),
-    "high": Kind(0.06, {reach_high: 0.9, reach: 0.1}, heights_m=(0.5, 0.85)),
+    "high": Kind(0.11, {reach_high: 0.9, reach: 0.1}, heights_m=(0.5, 0.85)),
     "brisk": Kind(0.12, {reach: 0.1, hold: 0.9}, stride, (0.25, 0.7), (0.05, 0.35)),
-    "wild": Kind(0.1, {flail: 1}),
-    "volley": Kind(0.18, {toss: 1}),  # A swing is brief, and would be forgotten among the rest
+    "wild": Kind(0.11, {flail: 1}),
 }
 
 

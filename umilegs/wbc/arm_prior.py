@@ -27,8 +27,6 @@ from umilegs.envs.maths.algebra import (
 from umilegs.envs.maths.record import Record, shaped
 from umilegs.envs.robot import GRAVITY_W, Robot, as_tensor
 from umilegs.envs.sensors import Readings
-from umilegs.wbc import caution as cautious
-from umilegs.wbc.caution import Caution
 from umilegs.wbc.estimator import Base
 
 # The first seven targets centre on 60 ms ahead, which is about the motors' delay plus their lag, kd / kp.
@@ -49,7 +47,6 @@ class ArmPlan(Record):
     joint_pos: Tensor = shaped(ARM_JOINTS)
     joint_accel: Tensor = shaped(ARM_JOINTS)
     unreached: Tensor = shaped(6)  # Weighted turn and shift, in the base frame, that the kinematics left over
-    given_up_m: Tensor = shaped()  # How far the target was moved and turned, with no caution's margins
     past_torques: Tensor = shaped(LEAD_TICKS - 1, ARM_JOINTS)
     free_torque: Tensor = shaped(ARM_JOINTS)  # What the coming tick takes with nothing at the tool
     tool_sweeps_w: Tensor = shaped(ARM_JOINTS, 3)  # How each joint moves the tool
@@ -73,31 +70,21 @@ class ArmPrior:
     def first(self, joint_pos: Tensor) -> ArmPlan:
         return ArmPlan.zeros().replace(joint_pos=joint_pos[ARM], past_goals=joint_pos[ARM].expand(LEAD_TICKS, ARM_JOINTS))
 
-    def _within_reach(
-        self, goal_b: Tensor, goal_to_base: Tensor, up_b: Tensor, height_m: Tensor, caution: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The nearest pose that points away from the robot, and keeps the hand out of it and the wrist off the ground.
-
-        Last comes how much was given up for that.
-        """
+    def _within_reach(self, goal_b: Tensor, goal_to_base: Tensor, up_b: Tensor, height_m: Tensor) -> tuple[Tensor, Tensor]:
+        """The nearest pose that points away from the robot, and keeps the hand out of it and the wrist off the ground."""
         zone, heading = self.robot.config.keep_out, pointing_heading(goal_to_base)
-        from_ground_m, from_foot_m = (caution * cautious.MARGINS_M).unbind()
-        allowed = unit(torch.maximum(heading, torch.tensor([MIN_AHEAD, -1]) + caution * cautious.LESS_TURNED * X[:2]))
+        allowed = unit(torch.maximum(heading, torch.tensor([MIN_AHEAD, -1])))
         goal_to_base = facing(allowed) @ facing(heading).T @ goal_to_base
         hand_b = goal_b + self.hand_in_tool @ goal_to_base.T
         # Low down the hand stays ahead of the shoulders. Only overhead may it come back to the arm's foot.
         nearest_m = (zone.front_m + 2 * (zone.top_m + zone.margin_m + 0.05 - hand_b[:, 2])).clamp(0.1, zone.front_m + 0.08)
-        ahead_m, up_m = (nearest_m - hand_b[:, 0]).amax(0), MIN_WRIST_HEIGHT_M - height_m - hand_b[0] @ up_b
-        shift_b = (ahead_m + from_foot_m).clamp(min=0.0) * X + (up_m + from_ground_m).clamp(min=0.0) * up_b
+        ahead_m = (nearest_m - hand_b[:, 0]).amax(0).clamp(min=0.0)
+        shift_b = ahead_m * X + (MIN_WRIST_HEIGHT_M - height_m - hand_b[0] @ up_b).clamp(min=0.0) * up_b
         ways_out_b = self.robot.way_out(hand_b + shift_b, HAND_MARGINS_M)
         weights = ways_out_b.square().sum(1)
-        out_b = (weights / (weights.sum() + 1e-9)) @ ways_out_b
-        excesses_m = torch.stack([ahead_m, up_m, length(out_b), METRES_PER_RADIAN * (MIN_AHEAD - heading[0])])
-        return goal_b + shift_b + out_b, goal_to_base, excesses_m.clamp(min=0.0).sum()
+        return goal_b + shift_b + (weights / (weights.sum() + 1e-9)) @ ways_out_b, goal_to_base
 
-    def step(
-        self, plan: ArmPlan, base: Base, readings: Readings, ground_m: Tensor, is_giving_way: Tensor, caution: Caution
-    ) -> ArmPlan:
+    def step(self, plan: ArmPlan, base: Base, readings: Readings, ground_m: Tensor, is_giving_way: Tensor) -> ArmPlan:
         target_pos_w, target_quat_w = readings.target_pos, readings.target_quat
         robot, near = self.robot, len(SMOOTHING)
         poses = robot.link_poses_b(plan.joint_pos, ARM)
@@ -112,8 +99,8 @@ class ArmPrior:
         offsets_b = (target_pos_w[:near] - base.pos_w - BASE_LEAD_S * base.vel_w) @ to_world
         quats = same_sign(target_quat_w[:near], target_quat_w[LEAD_TICKS])
         goal_quat = unit(SMOOTHING @ quats)
-        goal_b, goal_to_base, given_up_m = self._within_reach(
-            SMOOTHING @ offsets_b, to_world.T @ quat_to_matrix(goal_quat), to_world[2], base.pos_w[2] - ground_m, caution.level
+        goal_b, goal_to_base = self._within_reach(
+            SMOOTHING @ offsets_b, to_world.T @ quat_to_matrix(goal_quat), to_world[2], base.pos_w[2] - ground_m
         )
         turn = matrix_turn(tool[:, :3], goal_to_base)
         miss = torch.cat([METRES_PER_RADIAN * capped(turn, 0.3), capped(goal_b - tool[:, 3], 0.1)])
@@ -125,7 +112,7 @@ class ArmPrior:
         blocked = torch.where(pull[:, 0] > 0, self.upper - plan.joint_pos, plan.joint_pos - self.lower) < 1e-4
         damping = 7e-4 + 0.5 * length(plan.unreached) + blocked.float()
         change, joint_accel = solve(torch.cat([jacobian_t @ jacobian_t.T + damping * torch.eye(ARM_JOINTS), pull], 1)).unbind(1)
-        reach = robot.arm_slew_rad_s * TICK_S * caution.scale(cautious.ARM_SPEED_SHARE)
+        reach = robot.arm_slew_rad_s * TICK_S
         planned = (plan.joint_pos + change.clamp(-reach, reach)).clamp(self.lower, self.upper)
         joint_accel = blend(plan.joint_accel, joint_accel.clamp(-60.0, 60.0), 0.55)
 
@@ -141,7 +128,6 @@ class ArmPrior:
             joint_pos=planned,
             joint_accel=joint_accel,
             unreached=miss - (planned - plan.joint_pos) @ jacobian_t,
-            given_up_m=given_up_m,
             past_torques=torch.cat([torque[None], plan.past_torques[:-1]]),
             free_torque=plan.past_torques[-1] + jolt,
             tool_sweeps_w=sweeps[-1] @ to_world.T,

@@ -16,9 +16,7 @@ from umilegs.envs.maths.algebra import Z, blend, length, matrix_turn, quat_to_ma
 from umilegs.envs.maths.record import Record, joined, shaped
 from umilegs.envs.robot import GRAVITY_W, Robot
 from umilegs.envs.sensors import PREVIEW_S, Readings
-from umilegs.wbc import caution as cautious
 from umilegs.wbc.arm_prior import ArmPlan, ArmPrior
-from umilegs.wbc.caution import Caution
 from umilegs.wbc.estimator import Base, Estimator, Track, as_reported
 from umilegs.wbc.footholds import Footholds, FootholdTracker
 from umilegs.wbc.gait_prior import STYLE_SCALES, STYLES, Gait, GaitPrior
@@ -49,7 +47,6 @@ class Memory(Record):
     footholds: Footholds
     felt: ToolForce
     giving: GivingWay
-    caution: Caution
 
 
 @dataclass
@@ -98,7 +95,6 @@ class WholeBodyController:
         is_started = memory_row[:1] > 0
         memory = Memory.unpack(torch.where(is_started, memory_row, first.pack()))
         track, arm, gait, felt, giving = memory.track, memory.arm, memory.gait, memory.felt, memory.giving
-        caution = memory.caution.after(arm.given_up_m, arm.unreached) if settings.rugged else Caution.zeros()
         if settings.estimator:
             track, base = self.estimator.step(track, readings, base, poses_b)
         tool_b, feet_b = robot.tool_pose_b(poses_b)[:3], robot.foot_pos_b(poses_b)
@@ -120,17 +116,10 @@ class WholeBodyController:
                 giving, felt.force_w, readings.force_limit_n, arm_vel, accel_b, tool_w[:, 3], readings.target_pos, self.preview_s
             )
             readings = readings.replace(target_pos=target_pos)
-            arm = self.arm_prior.step(arm, base, readings, ground_m, giving.is_active, caution)
+            arm = self.arm_prior.step(arm, base, readings, ground_m, giving.is_active)
         if settings.gait_prior:
             gait = self.gait_prior.step(
-                gait,
-                base,
-                poses_b,
-                readings,
-                target_to_world,
-                ground_m,
-                undoubted(felt.force_w, differenced[ARM]),
-                caution.scale(cautious.PACE_SHARES),
+                gait, base, poses_b, readings, target_to_world, ground_m, undoubted(felt.force_w, differenced[ARM])
             )
         if settings.rugged:
             is_new_stride = (gait.phase < memory.gait.phase) & (gait.trot > 0.3)
@@ -141,14 +130,7 @@ class WholeBodyController:
             gait = self.gait_prior.react(gait, base, footholds, readings.target_pos)
 
         memory = memory.replace(
-            joint_pos=readings.joint_pos,
-            track=track,
-            arm=arm,
-            gait=gait,
-            footholds=footholds,
-            felt=felt,
-            giving=giving,
-            caution=caution,
+            joint_pos=readings.joint_pos, track=track, arm=arm, gait=gait, footholds=footholds, felt=felt, giving=giving
         )
         shift_b = (readings.target_pos - base.pos_w) @ base.to_world - tool_b[:, 3]
         target_b = base.to_world.T @ target_to_world
@@ -166,10 +148,9 @@ class WholeBodyController:
     ) -> Tensor:
         """All in the base frame and scaled to about one."""
         arm, gait, angle = memory.arm, memory.gait, 2 * math.pi * memory.gait.phase
-        shown = memory.caution.scale(cautious.ERROR_SHARE)
-        error = shown * torch.cat([shift_b[0], 0.3 * matrix_turn(tool_b[:, :3], target_b[0])])
-        to_come = shown * torch.cat([shift_b[AHEAD] - shift_b[0], 0.3 * matrix_turn(target_b[0], target_b[AHEAD])], 1)
-        targets = [shown * (30 * error).tanh() + 2 * error, to_come * (2.5 / (PREVIEW_S[AHEAD, None] + 0.03) ** 0.8)]
+        error = torch.cat([shift_b[0], 0.3 * matrix_turn(tool_b[:, :3], target_b[0])])
+        to_come = torch.cat([shift_b[AHEAD] - shift_b[0], 0.3 * matrix_turn(target_b[0], target_b[AHEAD])], 1)
+        targets = [(30 * error).tanh() + 2 * error, to_come * (2.5 / (PREVIEW_S[AHEAD, None] + 0.03) ** 0.8)]
         if self.settings.features == "body-frame":
             targets = [torch.cat([shift_b + tool_b[:, 3], target_b[..., 2]], 1)[torch.cat([torch.tensor([0]), AHEAD])]]
         return joined(

@@ -15,13 +15,13 @@ from umilegs.envs.robot import GRAVITY_W, Robot
 from umilegs.envs.sensors import Readings
 from umilegs.wbc.estimator import Base
 from umilegs.wbc.footholds import Footholds
-from umilegs.wbc.reflexes import Felt, Reflexes, react, share
+from umilegs.wbc.reflexes import Felt, Reflexes, react
 
 LOOK_AHEAD = torch.tensor([0, 0, 0, 0, 0, 0, 0.12, 0.12, 0.38, 0.38, 0])  # Weights of the previewed targets
 SLACK = torch.tensor([0.09, 0.22, 0.7])  # Forward and sideways metres, and radians, that the arm covers unaided
 FOOTPRINT_M = torch.tensor([0.13, 0.1])  # A capture point beyond this is a stumble
 FASTEST_PACE = torch.tensor([0.95, 0.55, 1.3])
-PACE_GAIN_HZ, CROWDING_MARGIN_M = 3.4, 0.02
+CROWDING_MARGIN_M = 0.02
 LOW_WRIST_M, BOW_M = 0.32, 0.08
 
 DIAGONALS = torch.tensor([1.0, -1, -1, 1])
@@ -33,12 +33,10 @@ SWAY_DAMPING_S, TILT_RESPONSE = torch.tensor([0.021, 0.016, 0]), torch.tensor([0
 LOAD_SHIFT = 0.77
 
 # A rugged controller goes faster, stands taller for a high wrist, leans against a force or a slope, and varies its style.
-RUGGED_PACE, RISE_M = torch.tensor([1.9, 0.78, 1.3]), 0.05
-LEANING_SHARE, MAX_LEAN_M, SLOPE_LEAN_M, LEAN_SMOOTHING = 1, 0.13, 0.12, 0.12
-HEADWAY_S, HEADWAY_FROM_M_S = 0.22, 0.75  # At speed, looking ahead would bring the body up against the hand
-MUST_TURN_RAD, MUST_TURN_SPAN_RAD = 0.35, 0.3  # Beyond the slack the wrist nears its stop, so the network may not stand still
-WARY_HZ, WARY_UNLOADING, WARY_LEADS_RAD = 0.5, 0.38, torch.tensor([0.31, 0.17, 0.67])
-WARY_STUMBLE_SHARE = 0.84  # On a slope the capture point says little
+RUGGED_PACE, RISE_M = torch.tensor([1.7, 0.7, 1.6]), 0.05
+LEANING_SHARE, MAX_LEAN_M, SLOPE_LEAN_M = 0.8, 0.13, 0.12
+WARY_HZ, WARY_UNLOADING, WARY_LEADS_RAD = 0.55, 0.38, torch.tensor([0.31, 0.18, 0.7])
+WARY_STUMBLE_SHARE = 0.59  # On a slope the capture point says little
 STYLES = 9
 STEP_HEIGHTS, CADENCE, POSTURE, WARINESS = slice(4), 4, slice(5, 8), 8  # The posture is the body's height, pitch and lean
 STYLE_SCALES = torch.tensor([0.12] * 4 + [1.2, 0.08, 0.06, 0.1, 0.8])
@@ -50,7 +48,6 @@ class Gait(Record):
     phase: Tensor = shaped()  # In turns
     trot: Tensor = shaped()  # From 0, standing, to 1
     need: Tensor = shaped()
-    least_trot: Tensor = shaped()
     pace: Tensor = shaped(3)  # Forward, sideways, turning
     surplus_m_s: Tensor = shaped(3)
     capture_m: Tensor = shaped(2)
@@ -71,6 +68,7 @@ class Gait(Record):
 class GaitPrior:
     def __init__(self, robot: Robot, trot_hz: float, is_rugged: bool) -> None:
         self.robot, self.trot_hz, self.is_rugged = robot, trot_hz, is_rugged
+        self.fastest_pace = RUGGED_PACE if is_rugged else FASTEST_PACE
 
         def feet(joint_pos: Tensor) -> Tensor:
             return robot.foot_pos_b(robot.link_poses_b(joint_pos))
@@ -100,7 +98,6 @@ class GaitPrior:
         target_to_world: Tensor,
         ground_m: Tensor,
         tool_force_w: Tensor,
-        pace_shares: Tensor,
     ) -> Gait:
         robot, heading_to_world, height_m = self.robot, base.heading_to_world, base.pos_w[2] - ground_m
         aslant_rad, back_m, crouch_m = readings.stance.unbind()
@@ -114,11 +111,10 @@ class GaitPrior:
         if self.is_rugged:
             loftiness = blend(gait.loftiness, robot.loftiness(height_m + wrist_h[2]), 0.1)
             slack, reach_m = slack * (1 - 0.5 * loftiness), robot.wrist_reach_m(loftiness) + back_m
-            reach_m = reach_m + HEADWAY_S * (gait.reflexes.cruise_h[0] - HEADWAY_FROM_M_S).clamp(min=0.0)
             tipping_m = robot.tipping_m(tool_force_w @ heading_to_world, readings.target_pos[0, 2] - ground_m)
             lean_m = capped(LEANING_SHARE * tipping_m - SLOPE_LEAN_M * base.to_world[2, :2], MAX_LEAN_M)
             gait = gait.replace(
-                loftiness=loftiness, lean_m=blend(gait.lean_m, torch.cat([lean_m, -RISE_M * loftiness[None]]), LEAN_SMOOTHING)
+                loftiness=loftiness, lean_m=blend(gait.lean_m, torch.cat([lean_m, -RISE_M * loftiness[None]]), 0.12)
             )
             capture_m = capture_m + tipping_m
         turn = beyond(torch.atan2(ahead[1], ahead[0]) + aslant_rad, slack[2])
@@ -128,13 +124,11 @@ class GaitPrior:
         shift = shift - X[:2] * (shift[0].clamp(min=0.0) * (crowding_m / 0.02).clamp(max=1.0) + crowding_m)
         lean_b = (robot.com_b(link_poses_b) - self.stance_centre_b)[:2]
         stumble_m = torch.cat([beyond(capture_m, FOOTPRINT_M), torch.zeros(1)]).clamp(-0.2, 0.2)
-        fastest_pace = RUGGED_PACE * pace_shares if self.is_rugged else FASTEST_PACE
-        wanted_pace = capped(PACE_GAIN_HZ * torch.cat([shift, turn[None]]) / fastest_pace, 1.0) * fastest_pace
+        wanted_pace = capped(3.4 * torch.cat([shift, turn[None]]) / self.fastest_pace, 1.0) * self.fastest_pace
         phase = gait.phase + self._cadence_hz(gait) * readings.elapsed_s
         return gait.replace(
             phase=phase - phase.floor(),
             need=(length(torch.cat([shift, turn[None] / 4, stumble_m])) / 0.025).clamp(max=1.6),
-            least_trot=share(turn.abs(), MUST_TURN_RAD, MUST_TURN_SPAN_RAD),
             pace=blend(gait.pace, wanted_pace, 0.23),
             surplus_m_s=(vel_h - gait.pace).clamp(-0.8, 0.8) * (X + Y),
             capture_m=capture_m,
@@ -165,8 +159,7 @@ class GaitPrior:
     def command(self, gait: Gait, urge: Tensor, extra_pace: Tensor, style: Tensor) -> tuple[Gait, Tensor]:
         """Offsets of the leg joints. With `urge` the network starts or holds back the trot."""
         haste = 0.15 + (7 * length(gait.stumble_m)).clamp(max=0.28)
-        wanted_trot = (gait.need - 0.3 + urge).clamp(0.0, 1.0)
-        trot = blend(gait.trot, torch.maximum(wanted_trot, gait.least_trot) if self.is_rugged else wanted_trot, haste)
+        trot = blend(gait.trot, (gait.need - 0.3 + urge).clamp(0.0, 1.0), haste)
         leads_rad, unloading, reflexes = PHASE_LEADS_RAD, torch.tensor(UNLOADING), gait.reflexes
         stumble_m = gait.stumble_m
         if self.is_rugged:

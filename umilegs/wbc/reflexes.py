@@ -1,6 +1,6 @@
 """How a blind trot answers the ground: it grows wary of what it stubs, stands on or is led over, and then changes its step.
 
-The constants are rounded from `benchmarks/tune_priors.py`. PPO's noise lasts a tick, so it is slow to find a new step.
+The constants are rounded from `benchmarks/tune_reflexes.py`. PPO's noise lasts a tick, so it is slow to find a new step.
 """
 
 import math
@@ -18,21 +18,20 @@ EACH_END = torch.eye(2)[[0, 0, 1, 1]]  # From a front and a hind value to the fo
 MIN_WHEELBASE_M = 0.3
 
 # Each of these counts from its threshold on, and in full one span further.
-STUB_M, STUB_SPAN_M, STUB_LAG_RAD = 0.033, 0.015, 0.88  # A swinging foot is held back. On the level it often is, by its own mass
-STRIKE_M, STRIKE_SPAN_M, STALLED_M_S = 0.1, 0.04, 0.15  # It is held back this far, and has stopped
-TWIST_M, TWIST_SPAN_M = 0.043, 0.02  # The footholds lie on no plane
+STUB_M, STUB_SPAN_M, STUB_LAG_RAD = 0.033, 0.015, 0.93  # A swinging foot is held back. On the level it often is, by its own mass
+STRIKE_M, STRIKE_SPAN_M, STALLED_M_S = 0.09, 0.04, 0.15  # It is held back this far, and has stopped
+TWIST_M, TWIST_SPAN_M = 0.037, 0.02  # The footholds lie on no plane
 CLIMB, CLIMB_SPAN = 0.04, 0.06  # The gradient of the target's path
-SLOPE, SLOPE_SPAN = 0.009, 0.08  # That of the ground underfoot
+SLOPE, SLOPE_SPAN = 0.051, 0.08  # That of the ground underfoot
 OVERRUN_M, OVERRUN_SPAN_M = 0.12, 0.07  # The body has come this near to being over its front footholds
 WALKING_M_S, WALKING_SPAN_M_S = 0.12, 0.1
-STEPPING_TROT = 0.2  # A lunge with the feet still, as in a toss, is no walk
 STUB_MEMORY, CALMING, SMOOTHING, CRUISE_SMOOTHING = 0.935, 0.01, 0.3, 0.04  # Per tick
 
-WARY_LIFT_M, MAX_LIFT_M = torch.tensor([0.15, 0.082]), 0.25  # Front and hind
-NEIGHBOUR_LIFT = torch.tensor([0.23, 0.54])  # Per metre that the foot beside, or the one in line, stands higher
-STUB_STEP_M = torch.tensor([0.068, 0.014, -0.008])  # The stubbed foot's own lift, pull and reach
+WARY_LIFT_M, MAX_LIFT_M = torch.tensor([0.14, 0.14, 0.09, 0.09]), 0.25
+NEIGHBOUR_LIFT = torch.tensor([0.19, 0.5])  # Per metre that the foot beside, or the one in line, stands higher
+STUB_STEP_M = torch.tensor([0.068, 0.019, -0.018])  # The stubbed foot's own lift, pull and reach
 WARY_STANCE_M = 0.02 * FRONT[:, None] * X - 0.027 * Z  # Longer and taller
-LEVELLING = 0.32  # The share of the ground's pitch that the legs take up
+LEVELLING = 0.35  # The share of the ground's pitch that the legs take up
 
 
 class Responses(Record):
@@ -53,32 +52,32 @@ class Responses(Record):
 # A row for each of those. The cues are: always, a climb ahead, a descent ahead, a front stub, a hind stub, an overrun,
 # standing uphill, standing downhill, and the nose lower than the ground explains.
 RESPONSE_GAINS = torch.tensor([
-    [-0.065, -0.077, 0.033, 0.014, -0.05, -0.18, 0.29, -0.13, 0.011],
-    [0.069, -0.094, 0.3, -0.97, -0.016, 0.077, -0.029, 0.63, 0.51],
-    [-0.1, 0.23, -0.001, 0.49, 0.23, -0.25, 0.13, 0.26, -0.34],
-    [0.032, 0.008, -0.024, 0.004, -0.012, -0.016, -0.041, -0.018, -0.01],
-    [-0.014, -0.012, -0.013, -0.012, -0.006, 0.008, 0, 0.009, 0],
-    [-0.001, 0.01, 0.002, -0.011, -0.005, 0.018, -0.022, 0.029, -0.009],
-    [0.014, 0.017, 0.017, 0.06, 0.018, 0.011, -0.013, -0.01, -0.009],
-    [0.069, -0.028, 0.008, 0.023, 0.033, -0.055, -0.004, 0.004, -0.014],
-    [0.06, 0.063, -0.015, 0.003, -0.014, 0.071, -0.017, 0.01, 0.047],
-    [0.017, -0.044, -0.015, 0.015, -0.049, 0.039, 0.06, -0.079, 0.042],
-    [-0.022, 0.004, -0.025, -0.087, -0.039, 0.009, -0.02, 0.065, -0.016],
-    [0.012, 0.044, 0.038, 0.009, 0.002, 0.084, 0.004, 0.004, 0.01],
-    [-0.015, 0.012, -0.018, 0.01, 0.003, 0.018, -0.008, 0.05, 0.027],
-    [0.012, -0.002, -0.01, -0.001, -0.006, -0.007, 0.014, -0.012, -0.007],
+    [0.036, -0.084, -0.003, 0.059, 0.014, -0.15, 0.29, -0.14, 0.023],
+    [0.15, -0.25, 0.18, -0.82, 0.038, 0.063, 0.007, 0.54, 0.4],
+    [-0.12, 0.013, -0.034, 0.42, 0.19, -0.17, 0.076, 0.21, -0.34],
+    [0.015, 0.003, -0.016, 0.001, -0.019, -0.023, -0.032, -0.013, 0.001],
+    [-0.013, -0.012, -0.003, -0.017, -0.006, 0.01, 0.001, 0.008, 0.006],
+    [0.005, 0.007, 0.004, -0.003, 0.001, 0.018, -0.023, 0.021, -0.007],
+    [0.015, 0.022, 0.033, 0.046, -0.003, 0.004, -0.012, 0, -0.007],
+    [0.064, -0.023, 0.008, 0.029, 0.04, -0.04, -0.007, 0.011, -0.028],
+    [0.076, 0.078, -0.015, -0.002, -0.02, 0.06, 0.003, 0.006, 0.045],
+    [-0.002, -0.035, -0.026, 0.02, -0.023, 0.022, 0.043, -0.066, 0.019],
+    [-0.022, -0.009, -0.009, -0.07, -0.035, 0.011, -0.028, 0.066, -0.015],
+    [-0.003, 0.041, 0.025, 0.016, 0.002, 0.072, 0.001, 0.009, 0.013],
+    [-0.009, 0.013, -0.015, 0.002, -0.006, 0.018, -0.008, 0.055, 0.024],
+    [0.003, -0.007, -0.005, -0.001, 0.004, -0.011, 0.015, -0.016, -0.003],
 ])  # fmt: skip
 
 # Balance acts at once, and whichever way the robot walks. The cues are: always, the roll and pitch rates, how much higher
 # the left feet stand, and the forward speed beyond the pace.
 BALANCE_GAINS = torch.tensor([
-    [0, 0.013, 0, 0.16, 0],
-    [0, 0, -0.019, 0, 0],
-    [0, 0.007, 0, -0.12, 0],
-    [0.02, 0, 0, 0, 0],
-    [0, 0, 0, -0.23, 0],
-    [0, -0.011, 0, -0.051, 0],
-    [0, 0, 0.003, 0, 0.093],
+    [0, 0.008, 0, 0.12, 0],
+    [0, 0, -0.022, 0, 0],
+    [0, 0.005, 0, -0.089, 0],
+    [0.017, 0, 0, 0, 0],
+    [0, 0, 0, -0.24, 0],
+    [0, -0.015, 0, -0.12, 0],
+    [0, 0, 0.003, 0, 0.079],
 ])  # fmt: skip
 # What its rows do to the four feet: roll, pitch, shift and widen the stance; then roll, shift and lengthen the swing.
 BALANCE_SHIFTS = torch.stack([LEFT[:, None] * Z, FRONT[:, None] * Z, Y.expand(4, 3), LEFT[:, None] * Y], -1)
@@ -144,7 +143,7 @@ def react(now: Reflexes, phase: Tensor, trot: Tensor, pace: Tensor, felt: Felt, 
     stubs = torch.maximum(STUB_MEMORY * now.stubs, share(stubbed_m, STUB_M, STUB_SPAN_M))
     gradient = FRONT @ soles_m / (FRONT @ felt.soles_h[:, 0]).clamp(min=MIN_WHEELBASE_M * 2)
     gradient_ahead = felt.way_w[2] / length(felt.way_w[:2], least=0.1)
-    cruise_h = blend(now.cruise_h, felt.base_vel_h * share(trot, 0, STEPPING_TROT), CRUISE_SMOOTHING)
+    cruise_h = blend(now.cruise_h, felt.base_vel_h, CRUISE_SMOOTHING)
     struck_m = stubbed_m * (felt.feet_vel_h @ heading_h < STALLED_M_S).float()
     sounding = alarming(felt, struck_m, cruise_h, gradient, gradient_ahead)
     alarm = torch.maximum(now.alarm - CALMING, blend(now.alarm, sounding, 0.5))
@@ -163,7 +162,7 @@ def react(now: Reflexes, phase: Tensor, trot: Tensor, pace: Tensor, felt: Felt, 
         care * stubs
     )
     higher_m = ((torch.stack([BESIDE, IN_LINE]) - torch.eye(4)) @ soles_m).clamp(min=0.0)
-    lift_m = (wariness * (EACH_END @ WARY_LIFT_M + NEIGHBOUR_LIFT @ higher_m) + steps_m[0]).clamp(max=MAX_LIFT_M)
+    lift_m = (wariness * (WARY_LIFT_M + NEIGHBOUR_LIFT @ higher_m) + steps_m[0]).clamp(max=MAX_LIFT_M)
     swing_b = lift_m[:, None] * Z + steps_m[2][:, None] * X + BALANCE_SWINGS @ balance[4:]
     return Reflexes(
         alarm, wariness, cruise_h, stubs, responses, posture_b, posture_b + BALANCE_SHIFTS @ balance[:4], swing_b, steps_m[1]

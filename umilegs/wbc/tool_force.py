@@ -15,8 +15,9 @@ CALIBRATING_S, GAIN_PRIOR_NM2, MAX_GAIN_ERROR = 1.0, 40.0, 0.2
 SINGULAR_DAMPING = 5e-4
 
 GIVING_SHARE = 0.8  # Of the limit, which leaves room for the estimate's error
-# The estimate is rougher while the arm is quick, and while footfalls shake it. Giving way starts later still in a swing.
-DOUBT_N_S_RAD, SHAKE_DOUBT_N_S4_M2, SHAKE_SMOOTHING, SWING_DOUBT_N_S2_RAD2 = 4.0, 0.4, 0.2, 1.0
+DOUBT_N_S_RAD = 4.0  # A quick arm's estimate is rougher
+# It takes more to start giving way in a swing, or while hard footfalls shake the arm.
+SWING_DOUBT_N_S2_RAD2, SHAKE_DOUBT_N_S4_M2, SHAKE_SMOOTHING = 1.0, 0.4, 0.2
 GIVING_N_S_M, MAX_GIVING_M_S, MAX_CREEP_M_S = 130.0, 0.5, 0.07
 CATCHING_UP_M_S2, MAX_CATCHING_UP_M_S = 1.0, 1.8
 PRESSING_BAND_N, FREEING_SPAN_N = 4.0, 4.0  # Below the force at which it gives way
@@ -92,8 +93,8 @@ def give_way(
     """
     force_n, arm_rad_s = length(force_w), length(arm_vel)
     shake_m2_s4 = blend(now.shake_m2_s4, base_accel @ base_accel, SHAKE_SMOOTHING)
-    excess_n = force_n - DOUBT_N_S_RAD * arm_rad_s - SHAKE_DOUBT_N_S4_M2 * shake_m2_s4 - GIVING_SHARE * limit_n
-    starts = excess_n > SWING_DOUBT_N_S2_RAD2 * arm_rad_s**2
+    excess_n = force_n - DOUBT_N_S_RAD * arm_rad_s - GIVING_SHARE * limit_n
+    starts = excess_n > SWING_DOUBT_N_S2_RAD2 * arm_rad_s**2 + SHAKE_DOUBT_N_S4_M2 * shake_m2_s4
     was_active = now.is_active > 0
     anchor_w = torch.where(was_active, now.anchor_w, tool_pos_w)
     freedom = ((-excess_n - PRESSING_BAND_N) / FREEING_SPAN_N).clamp(max=1.0)

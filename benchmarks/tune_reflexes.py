@@ -1,9 +1,10 @@
-"""Tune a rugged controller's priors under its network, by an evolution strategy, and print their constants.
+"""Tune a rugged controller's reflexes under its network, by an evolution strategy, and print the constants for `wbc/reflexes.py`.
 
 Each robot has constants of its own and walks one generated course. Pairs share a course, and differ by opposite noise.
 """
 
 import argparse
+from collections.abc import Callable
 from dataclasses import replace
 from unittest import mock
 
@@ -15,7 +16,7 @@ from umilegs.configs.challenge import Challenge, GroundKind
 from umilegs.configs.layers import overridden
 from umilegs.configs.settings import Settings
 from umilegs.envs import course, task
-from umilegs.envs.maths.kernel import Batched, Kernel
+from umilegs.envs.maths.kernel import Kernel
 from umilegs.envs.maths.record import padded
 from umilegs.envs.motions import Motions
 from umilegs.envs.robot import Robot
@@ -23,7 +24,7 @@ from umilegs.envs.terrain import Terrain
 from umilegs.sim2real.sections import carry
 from umilegs.trajectories.episode import Episode
 from umilegs.trajectories.generator import generate_episode
-from umilegs.wbc import caution, gait_prior, reflexes
+from umilegs.wbc import gait_prior, reflexes
 from umilegs.wbc.controller import WholeBodyController
 from umilegs.wbc.exam import assign_exam
 from umilegs.wbc.fleet import Fleet
@@ -32,9 +33,9 @@ from umilegs.wbc.networks import actor_of, stored_networks
 
 CPU = torch.device("cpu")
 ROBOTS, COURSES, COURSE_S, GLIDE_S, TICKS = 1024, 2048, 6.8, 1.0, 385
-MOMENTUM, SHRINKAGE, COST_PER_M, MAX_COSTED_M = 0.5, 0.004, 7.0, 0.08
+MOMENTUM, SHRINKAGE, COST_PER_M = 0.5, 0.004, 7.0
 RESPONSE_SPREADS = torch.tensor([0.09, 0.18, 0.15, 0.012, 0.009, 0.009, 0.015, 0.015, 0.02, 0.02, 0.015, 0.015, 0.009, 0.009])
-GROUND_SPREADS = {
+SPREADS = {
     (reflexes, "RESPONSE_GAINS"): RESPONSE_SPREADS[:, None],
     (reflexes, "BALANCE_GAINS"): torch.tensor([0.012, 0.006, 0.006, 0.1, 0.025]) * (reflexes.BALANCE_GAINS != 0),
     (reflexes, "NEIGHBOUR_LIFT"): 0.12,
@@ -46,53 +47,32 @@ GROUND_SPREADS = {
     (reflexes, "STRIKE_M"): 0.02,
     (reflexes, "SLOPE"): 0.06,
     (reflexes, "CALMING"): 0.002,
-    (reflexes, "WARY_LIFT_M"): 0.012,
     (gait_prior, "WARY_HZ"): 0.2,
     (gait_prior, "WARY_LEADS_RAD"): 0.12,
     (gait_prior, "WARY_STUMBLE_SHARE"): 0.25,
 }
-LEVEL_SPREADS = {
-    (caution, "GIVEN_UP_M"): 0.02,
-    (caution, "LASTING_MISS_M"): 0.025,
-    (caution, "MISS_SMOOTHING"): 0.015,
-    (caution, "CALMING"): 0.004,
-    (caution, "PACE_SHARES"): 0.17,
-    (caution, "ARM_SPEED_SHARE"): 0.15,
-    (caution, "ERROR_SHARE"): 0.2,
-    (caution, "MARGINS_M"): 0.04,
-    (caution, "LESS_TURNED"): 0.2,
-    (gait_prior, "MUST_TURN_RAD"): 0.15,
-    (gait_prior, "RUGGED_PACE"): 0.15,
-    (gait_prior, "LEANING_SHARE"): 0.25,
-    (gait_prior, "LEAN_SMOOTHING"): 0.04,
+FIRST = {key: torch.as_tensor(getattr(*key)) for key in SPREADS}
+# The kind of ground, its least and greatest size, and its share of the courses.
+GROUNDS: dict[str, tuple[GroundKind | None, float, float, float]] = {
+    "up": ("stairs", 0.09, 0.17, 0.33),
+    "down": ("stairs", -0.17, -0.08, 0.25),
+    "kerb": ("kerb", 0.06, 0.14, 0.26),
+    "ramp": ("ramp", -20, 20, 0.08),
+    "level": (None, 0, 0, 0.08),
 }
-# The kind of ground, and its least and greatest size.
-GROUNDS: dict[str, tuple[GroundKind, float, float]] = {
-    "up": ("stairs", 0.09, 0.17),
-    "down": ("stairs", -0.17, -0.08),
-    "kerb": ("kerb", 0.06, 0.14),
-    "ramp": ("ramp", -20, 20),
-}
-# What is tuned, and each course's share. Those that name no ground are kinds of generated motion.
-TUNINGS = {
-    "ground": (GROUND_SPREADS, {"up": 0.33, "down": 0.2, "kerb": 0.31, "ramp": 0.08, "brisk": 0.04, "carry": 0.04}),
-    "level": (LEVEL_SPREADS, {"wild": 0.5, "volley": 0.12, "pull": 0.15, "brisk": 0.1, "carry": 0.08, "reach": 0.05}),
-}
-FIRST = {key: torch.as_tensor(getattr(*key)) for key in GROUND_SPREADS | LEVEL_SPREADS}
-PULL_N = (15, 40)
 CALM = {"uneven_share": 0, "push_m_s": 0, "payload_kg": 0.2, "tool_force_n": 0, "blocked_share": 0, "as_built_share": 0.15}
 
 
-def constants(spreads: dict, row: Tensor) -> dict[tuple[object, str], Tensor]:
+def constants(row: Tensor) -> dict[tuple[object, str], Tensor]:
     """`row` holds each one's change, in spreads."""
-    sizes = [FIRST[key].numel() for key in spreads]
-    changes = zip(spreads.items(), row[: sum(sizes)].split(sizes), strict=True)
-    return {key: FIRST[key] + spread * change.reshape(FIRST[key].shape) for (key, spread), change in changes}
+    sizes = [first.numel() for first in FIRST.values()]
+    changes = zip(FIRST.items(), row[: sum(sizes)].split(sizes), strict=True)
+    return {key: first + SPREADS[key] * change.reshape(first.shape) for (key, first), change in changes}
 
 
-def with_own_constants(function: Batched, spreads: dict, rows: Tensor, tables: int = 0) -> Batched:
+def with_own_constants(function: Callable[..., tuple[Tensor, ...]], rows: Tensor, tables: int = 0) -> Callable[..., object]:
     def traced(*arguments: Tensor) -> tuple[Tensor, ...]:
-        for key, value in constants(spreads, arguments[-1]).items():
+        for key, value in constants(arguments[-1]).items():
             setattr(*key, value)
         results = function(*arguments[:-1])
         for key, value in FIRST.items():
@@ -104,9 +84,8 @@ def with_own_constants(function: Batched, spreads: dict, rows: Tensor, tables: i
 
 
 def random_course(rng: np.random.Generator, name: str) -> tuple[Episode, Terrain]:
-    if name not in GROUNDS:
-        return generate_episode(rng, name).between(0, COURSE_S), Terrain.zeros()
-    (kind, least, most), episode = GROUNDS[name], carry(rng, rng.uniform(0.33, 0.6), 3.5)
+    kind, least, most, _ = GROUNDS[name]
+    episode = carry(rng, rng.uniform(0.33, 0.6), 3.5) if kind else generate_episode(rng, rng.choice(["brisk", "carry"]))
     behind_m, window_m = torch.tensor(rng.uniform((0.25, 0.5), (0.6, 1))).float()
     with mock.patch.multiple(
         course,
@@ -118,10 +97,9 @@ def random_course(rng: np.random.Generator, name: str) -> tuple[Episode, Terrain
         return course.on_course(episode.between(0, COURSE_S), Challenge(ground=kind, ground_size=rng.uniform(least, most)))
 
 
-def walk(fleet: Fleet, actor: torch.nn.Module, courses: Tensor, terrains: Tensor, drags_n: Tensor) -> tuple[Tensor, ...]:
+def walk(fleet: Fleet, actor: torch.nn.Module, courses: Tensor, terrains: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each robot's fitness, whether it stayed up, and its mean error."""
-    assigned = assign_exam(fleet, courses, terrains, roughness=1)
-    assigned.guidance[:], assigned.drag_n[:] = 0.3, drags_n[courses]
+    assign_exam(fleet, courses, terrains, roughness=1).guidance[:] = 0.3
     observations, going = fleet.restart(), torch.ones(ROBOTS)
     fell, ticks, reward, error_m = torch.zeros(4, ROBOTS)
     for _ in range(TICKS):
@@ -133,49 +111,43 @@ def walk(fleet: Fleet, actor: torch.nn.Module, courses: Tensor, terrains: Tensor
         reward += going * outcome.reward
         error_m += going * outcome.position_error_m
     error_m /= ticks.clamp(min=1)
-    return (1 - fell) * (0.8 - COST_PER_M * error_m.clamp(max=MAX_COSTED_M)) + (ticks + reward) / TICKS, fell == 0, error_m
+    return (1 - fell) * (0.8 - COST_PER_M * error_m.clamp(max=0.08)) + (ticks + reward) / TICKS, fell == 0, error_m
 
 
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tuning", choices=TUNINGS)
     parser.add_argument("controller", nargs="?", default="bundled")
     parser.add_argument("--generations", type=int, default=50)
     parser.add_argument("--noise", type=float, default=0.5, help="In spreads.")
     parser.add_argument("--rate", type=float, default=1.2)
     options, rng = parser.parse_args(), np.random.default_rng(0)
-    stored, (spreads, shares) = named_controller(options.controller), TUNINGS[options.tuning]
-    calm = CALM | {"terrain_share": float(options.tuning == "ground")}
-    settings = overridden(overridden(Settings(), stored.description.training.settings, "stored"), {"task": calm}, "calm")
+    stored = named_controller(options.controller)
+    settings = overridden(overridden(Settings(), stored.description.training.settings, "stored"), {"task": CALM}, "calm")
     actor = actor_of(stored_networks(stored), settings.controller.activation)
-    names = rng.choice(list(shares), COURSES, p=list(shares.values()))
+    names = rng.choice(list(GROUNDS), COURSES, p=[ground[-1] for ground in GROUNDS.values()])
     episodes, laid = zip(*(random_course(rng, name) for name in names), strict=True)
     terrains = torch.stack([terrain.pack() for terrain in laid])
-    # A high handle is pulled more gently, or any robot would tip.
-    heights_m = np.array([episode.tool_pos_w[:, 2].max() for episode in episodes])
-    drags_n = torch.tensor((names == "pull") * rng.uniform(*PULL_N, COURSES) * np.interp(heights_m, (0.7, 0.9), (1, 0.5))).float()
 
     task.GLIDE_S = task.SCORED_FROM_S = GLIDE_S
     with torch.enable_grad():
         controller = WholeBodyController(Robot(stored.description.robot), settings.controller)
     fleet = Fleet(controller, settings, Motions(list(episodes), np.ones(COURSES), CPU), ROBOTS)
-    mean = padded(torch.zeros(sum(FIRST[key].numel() for key in spreads)))
+    mean = padded(torch.zeros(sum(first.numel() for first in FIRST.values())))
     rows, velocity = torch.zeros(ROBOTS, len(mean)), torch.zeros_like(mean)
-    fleet._drive = with_own_constants(fleet._drive_one, spreads, rows)
-    fleet._advance = with_own_constants(fleet._advance_one, spreads, rows, 1)
+    fleet._drive, fleet._advance = with_own_constants(fleet._drive_one, rows), with_own_constants(fleet._advance_one, rows, 1)
     for generation in range(options.generations):
         noise, courses = torch.randn(ROBOTS // 2, len(mean)), torch.randint(COURSES, (ROBOTS // 2,)).repeat(2)
         rows[:] = mean + options.noise * torch.cat([noise, -noise])
-        fitness, survived, error_m = walk(fleet, actor, courses, terrains, drags_n)
+        fitness, survived, error_m = walk(fleet, actor, courses, terrains)
         gains = torch.sub(*fitness.chunk(2))
         velocity = MOMENTUM * velocity + (gains / gains.std()) @ noise / len(noise)
         rate = options.rate * min(1, 2.5 * (1 - generation / options.generations))
         mean = torch.nn.functional.softshrink(mean + rate * velocity, SHRINKAGE * rate)
-        on = {name: torch.tensor(names[courses] == name) for name in shares}
-        cells = (f"{k} {survived[v].float().mean():.0%} {100 * error_m[v & survived].mean():.2f} cm" for k, v in on.items())
+        on = {name: torch.tensor(names[courses] == name) for name in GROUNDS}
+        cells = (f"{k} {survived[v].float().mean():.0%} {100 * error_m[v & survived].mean():.1f} cm" for k, v in on.items())
         print(generation, f"{fitness.mean():.3f}", *cells, sep="  ", flush=True)
-    for (_, name), value in constants(spreads, mean).items():
+    for (_, name), value in constants(mean).items():
         print(name, "=", value.double().round(decimals=3).tolist())
 
 
